@@ -7,6 +7,8 @@ use crate::Offset;
 
 /// The size of a batch's header. The records follow it.
 pub const HEADER_BYTES: usize = 61;
+/// The timestamp of a record that has none.
+pub const NO_TIMESTAMP: i64 = -1;
 /// The base offset and the length field, which the length does not count.
 pub(super) const PREFIX_BYTES: usize = 12;
 pub(super) const MAGIC: i8 = 2;
