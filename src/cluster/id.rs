@@ -1,0 +1,32 @@
+//! Ids as Kafka makes and prints them.
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use uuid::Uuid;
+
+/// A random id for a topic, a directory or a cluster.
+pub fn random_id() -> Uuid {
+    loop {
+        // Version 4 sets a bit that none of Kafka's reserved ids has.
+        let id = Uuid::new_v4();
+        // Command-line tools would take a leading dash for an option.
+        if !id_text(&id).starts_with('-') {
+            return id;
+        }
+    }
+}
+
+pub(crate) fn id_text(id: &Uuid) -> String {
+    URL_SAFE_NO_PAD.encode(id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_never_start_with_a_dash() {
+        // One unfiltered id in 64 would.
+        assert!((0..2_000).all(|_| !id_text(&random_id()).starts_with('-')));
+    }
+}
