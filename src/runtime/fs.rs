@@ -31,6 +31,9 @@ pub enum Access {
     Cached,
 }
 
+/// The vectors of a write, and the memory that they point to.
+type Gathered = (Vec<libc::iovec>, Vec<Bytes>);
+
 struct Descriptor(ManuallyDrop<std::fs::File>);
 
 impl Drop for Descriptor {
@@ -146,7 +149,7 @@ impl File {
         position: u64,
         parts: Vec<Bytes>,
         flags: squeue::Flags,
-    ) -> Completion<((Vec<libc::iovec>, Vec<Bytes>), File)> {
+    ) -> Completion<(Gathered, File)> {
         let vectors: Vec<_> = (parts.iter().take(libc::UIO_MAXIOV as usize))
             .map(|part| libc::iovec {
                 iov_base: part.as_ptr().cast_mut().cast(),
