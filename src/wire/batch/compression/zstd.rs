@@ -21,10 +21,13 @@ impl Decoder {
         context.reset(ResetDirective::SessionOnly).map_err(failed)?;
         context.set_parameter(DParameter::WindowLogMax(MAX_WINDOW_LOG)).map_err(failed)?;
         let mut input = InBuffer::around(body);
+        let mut frame_ended = true;
         loop {
+            if frame_ended && asks_too_large_a_window(&body[input.pos()..]) {
+                return Err(corrupt("the frame asks for a window larger than 128 MiB"));
+            }
             let mut room = OutBuffer::around(output.room(STEP_BYTES));
-            let frame_ended =
-                context.decompress_stream(&mut room, &mut input).map_err(failed)? == 0;
+            frame_ended = context.decompress_stream(&mut room, &mut input).map_err(failed)? == 0;
             let (written_bytes, room_bytes) = (room.pos(), room.capacity());
             output.commit(written_bytes)?;
             if input.pos() == body.len() {
@@ -41,6 +44,17 @@ impl Decoder {
     pub fn allocated_bytes(&self) -> usize {
         self.0.as_ref().map_or(0, DCtx::sizeof)
     }
+}
+
+/// The library skips its own check when a frame's stated size fits the output. A consumer that reads
+/// in small steps does not, and could never get past such a batch.
+fn asks_too_large_a_window(frame: &[u8]) -> bool {
+    const SINGLE_SEGMENT: u8 = 0x20;
+    const MAX_WINDOW_DESCRIPTOR: u8 = (MAX_WINDOW_LOG as u8 - 10) << 3;
+    matches!(
+        frame.strip_prefix(&zstd_safe::MAGICNUMBER.to_le_bytes()),
+        Some(&[flags, window, ..]) if flags & SINGLE_SEGMENT == 0 && window > MAX_WINDOW_DESCRIPTOR
+    )
 }
 
 #[derive(Default)]
