@@ -154,7 +154,7 @@ pub fn verify(batch: &[u8]) -> Result<BatchHeader, BatchError> {
 }
 
 /// The CRC-32C (Castagnoli) of `bytes`.
-#[inline]
+// Not inline: crc-fast's loop is compiled where it is called, so it gets this crate's `opt-level`.
 pub fn crc32c(bytes: &[u8]) -> u32 {
     crc_fast::crc32_iscsi(bytes)
 }
