@@ -69,7 +69,8 @@ impl Database {
         let copied = copy.set_len(bytes.len() as u64).and_then(|()| copy.write(0, &bytes));
         copied.map_err(io::Error::other)?;
         drop(bytes);
-        open_redb(copy).map(drop)
+        // No disk is involved any more, so every failure comes from the contents.
+        open_redb(copy).map(drop).map_err(codec::damage)
     }
 
     /// The file must have passed [`verify`](Self::verify).
@@ -141,14 +142,9 @@ fn open_redb(backend: impl StorageBackend) -> io::Result<redb::Database> {
         .map_err(io_error)
 }
 
-/// Damage becomes `InvalidData`.
 fn io_error(error: impl Into<redb::Error>) -> io::Error {
     match error.into() {
         redb::Error::Io(error) => error,
-        // No release has written an older redb format, so a file that claims one is damaged.
-        error @ (redb::Error::Corrupted(_) | redb::Error::UpgradeRequired(_)) => {
-            codec::damage(error)
-        }
         error => io::Error::other(error.to_string()),
     }
 }
