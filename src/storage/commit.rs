@@ -16,8 +16,9 @@ use crate::store::Store;
 
 /// A log whose staged batches could spare the journal this much writes them to its segment first.
 const BULK_BYTES: u64 = 256 << 10;
-/// Appends stop while the journal still has room for deletions, which a full disk needs.
-const ROOM_FOR_APPENDS: u64 = 2;
+/// Appends stop while the journal still has room for deletions, which a full disk needs. The last
+/// append's commit may use up two of these: its own, and the end of the ring that it makes unusable.
+const ROOM_FOR_APPENDS: u64 = 3;
 
 enum Staged {
     Create,
@@ -162,6 +163,7 @@ impl Store {
                 log.state.borrow_mut().deleted = true;
                 log.changed.raise();
             }
+            self.relieve_pressure();
             if journal.wants_checkpoint() {
                 self.checkpoint_wanted.raise();
             }

@@ -58,5 +58,6 @@ pub fn segment_file(base_offset: Offset, kind: FileKind) -> String {
 pub fn parse_segment_file(name: &str) -> Option<(Offset, FileKind)> {
     let (digits, extension) = name.split_once('.')?;
     let kind = FileKind::ALL.into_iter().find(|kind| kind.extension() == extension)?;
-    Some((Offset(digits.parse().ok()?), kind))
+    let base_offset = Offset(digits.parse().ok()?);
+    (segment_file(base_offset, kind) == name).then_some((base_offset, kind))
 }

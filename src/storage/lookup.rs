@@ -28,14 +28,18 @@ pub struct Found {
 #[derive(Clone, Copy)]
 pub enum Target {
     Offset(Offset),
-    Time(i64),
+    /// `end` is where the log's committed batches ended when the search began.
+    Time {
+        timestamp: i64,
+        end: Offset,
+    },
 }
 
 impl Target {
     fn is_after(self, batch: &BatchHeader) -> bool {
         match self {
             Self::Offset(offset) => batch.last_offset() < offset,
-            Self::Time(timestamp) => batch.max_timestamp < timestamp,
+            Self::Time { timestamp, .. } => batch.max_timestamp < timestamp,
         }
     }
 }
@@ -43,6 +47,7 @@ impl Target {
 impl Store {
     pub async fn find_by_time(&self, log: &Rc<Log>, timestamp: i64) -> Result<Option<Found>> {
         self.read_from_disk(log, async {
+            let target = Target::Time { timestamp, end: log.state.borrow().committed.end };
             let reaching: Vec<_> = (log.state.borrow().segments.iter())
                 .filter(|segment| segment.indexes.cursor.newest.timestamp >= timestamp)
                 .map(|segment| (segment.summary.base_offset, segment.committed_len))
@@ -50,7 +55,7 @@ impl Store {
             for (base_offset, committed_len) in reaching {
                 let mut scanner =
                     Scanner::open(&self.files, log, base_offset, committed_len).await?;
-                if let Some(header) = self.seek(log, &mut scanner, Target::Time(timestamp)).await? {
+                if let Some(header) = self.seek(log, &mut scanner, target).await? {
                     let bytes = scanner.verify(&header).await?;
                     let found = batch::first_at_or_after(&bytes, timestamp);
                     let found = found.map_err(|error| scanner.damaged(error))?;
@@ -74,15 +79,16 @@ impl Store {
         scanner: &mut Scanner<'_>,
         target: Target,
     ) -> Result<Option<BatchHeader>> {
-        let mut result = self.follow_indexes(log, scanner, target).await;
-        if let Err(StorageError::Damaged(mismatch)) = &result {
-            // This checks every batch, so it also tells whether the segment itself is to blame.
-            self.rebuild_indexes(log, scanner.base_offset).await?;
-            tracing::warn!("rebuilt the indexes of {:?}: {mismatch}", scanner.source.path);
-            scanner.seek(0, Some(scanner.base_offset));
-            result = self.follow_indexes(log, scanner, target).await;
+        match self.follow_indexes(log, scanner, target).await {
+            Err(StorageError::Damaged(mismatch)) => {
+                // This checks every batch, so it also tells whether the segment itself is to blame.
+                self.rebuild_indexes(log, scanner.base_offset).await?;
+                tracing::warn!("rebuilt the indexes of {:?}: {mismatch}", scanner.source.path);
+                // Without the indexes this time: another reader's rebuild may be replacing them.
+                scanner.seek(0, Some(scanner.base_offset));
+            }
+            followed => followed?,
         }
-        result?;
         skip_to(scanner, target).await
     }
 
@@ -97,8 +103,7 @@ impl Store {
         let index = async |kind| Source::open(&self.files, log, base_offset, kind, u64::MAX).await;
         let (offset, time_entry) = match target {
             Target::Offset(offset) => (offset, None),
-            Target::Time(timestamp) => {
-                let end = log.state.borrow().committed.end;
+            Target::Time { timestamp, end } => {
                 let is_before =
                     |entry: &TimeEntry| entry.timestamp < timestamp && entry.last_offset < end;
                 let entry =
@@ -117,11 +122,12 @@ impl Store {
             let header = header.filter(|header| header.last_offset() == entry.last_offset);
             scanner.verify(&header.ok_or_else(mismatch)?).await?;
         }
-        if let Some(entry) = time_entry
-            && let Some(header) = skip_to(scanner, Target::Offset(offset)).await?
-            && (header.last_offset(), header.max_timestamp) != (offset, entry.timestamp)
-        {
-            return Err(mismatch());
+        if let Some(entry) = time_entry {
+            let header = skip_to(scanner, Target::Offset(offset)).await?;
+            let found = header.map(|header| (header.last_offset(), header.max_timestamp));
+            if found != Some((offset, entry.timestamp)) {
+                return Err(mismatch());
+            }
         }
         Ok(())
     }

@@ -51,7 +51,8 @@ impl Manifest {
             generation: field(&properties, "generation")?,
             shard_count: field(&properties, "shards")?,
         };
-        if crc32c(manifest.fields().as_bytes()) != field::<u32>(&properties, "checksum")? {
+        let checksum: u32 = field(&properties, "checksum")?;
+        if version != FORMAT_VERSION || crc32c(manifest.fields().as_bytes()) != checksum {
             return Err(ManifestError::Damaged("the checksum is wrong".to_owned()));
         }
         Ok(manifest)

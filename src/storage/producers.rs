@@ -27,6 +27,12 @@ struct Producer {
     batches: SmallVec<[SeenBatch; REMEMBERED_BATCHES]>,
 }
 
+impl Producer {
+    fn next_sequence(&self) -> i32 {
+        self.batches.last().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0))
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Producers(BTreeMap<i64, Producer>);
 
@@ -53,10 +59,7 @@ impl Producers {
                 if let Some(original) = known.batches.iter().find(is_same) {
                     return Ok(Some(*original));
                 }
-                known
-                    .batches
-                    .last()
-                    .map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0))
+                known.next_sequence()
             }
         };
         if batch.base_sequence != expected {
@@ -67,6 +70,10 @@ impl Producers {
 
     pub fn note(&mut self, batch: &BatchHeader, now_ms: i64) {
         let Some(producer) = self.touch(batch, now_ms) else { return };
+        // Only in replay: the producer had expired, which the journal does not record.
+        if batch.base_sequence != producer.next_sequence() {
+            producer.batches.clear();
+        }
         if producer.batches.len() == REMEMBERED_BATCHES {
             producer.batches.remove(0);
         }

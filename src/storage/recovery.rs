@@ -37,8 +37,9 @@ pub async fn recover(
 ) -> Result<u64> {
     let files = Files::new(disk, root, usize::MAX, MAX_OPEN_FILES);
     let mut logs = Logs::new();
-    let mut journals = vec![JournalState::default(); old.shard_count.max(shard_count)];
-    for (shard, journal) in journals.iter_mut().enumerate().take(old.shard_count) {
+    let old_shard_count = if old.generation == 0 { 0 } else { old.shard_count };
+    let mut journals = vec![JournalState::default(); old_shard_count.max(shard_count)];
+    for (shard, journal) in journals.iter_mut().enumerate().take(old_shard_count) {
         journal.zeroed_bytes = fold_shard(&files, old.generation, shard, &mut logs).await?;
     }
 
@@ -163,10 +164,12 @@ async fn check_files(files: &Files, log: &Log) -> Result<()> {
         let Some((base_offset, kind)) = layout::parse_segment_file(&name) else { continue };
         let (is_uncommitted, longest) = {
             let state = log.state.borrow();
-            let stream = state.segment(base_offset).ok().map(|segment| segment.stream(kind));
-            let stream = stream.filter(|_| state.is_active(base_offset));
+            let segment = state.segment(base_offset).ok();
+            let segment = segment.filter(|segment| segment.summary.base_offset == base_offset);
+            let active = segment.filter(|_| state.is_active(base_offset));
+            let stream = active.map(|segment| segment.stream(kind));
             let longest = stream.map_or(u64::MAX, |stream| stream.len().next_multiple_of(BLOCK));
-            (base_offset >= state.end_offset(), longest)
+            (segment.is_none(), longest)
         };
         let path = directory.join(name);
         if is_uncommitted {

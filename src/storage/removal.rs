@@ -21,20 +21,24 @@ pub struct Trash {
 }
 
 impl Store {
-    /// Deletes a log. Once this returns, another log may take its name, on any shard.
+    /// Deletes a log. Once this returns, another log may take its name, on any shard. If the call
+    /// is dropped midway, another finishes the work.
     pub async fn delete(&self, id: LogId) -> Result<()> {
         let Some(log) = self.log(id) else { return Ok(()) };
         self.check_open()?;
         log.refuse_all(StorageError::Deleted);
-        if log.state.borrow().version > 0 {
+        let was_written = log.state.borrow().version > 0;
+        if was_written {
             self.commits.stage_deletion(&log);
-            log.changed.until(|| log.state.borrow().deleted || self.failure().is_some()).await;
-            self.failure().map_or(Ok(()), Err)?;
-            let removed = self.retry_while_full(async || self.discard(&log).await).await;
-            removed.inspect_err(|error| self.fail(error.clone()))?;
+            self.unless_failed(async {
+                log.changed.until(|| log.state.borrow().deleted).await;
+                self.retry_while_full(async || self.discard(&log).await).await
+            })
+            .await?;
+        }
+        if self.logs.borrow_mut().remove(&id).is_some() && was_written {
             self.journalled_log_count.update(|count| count - 1);
         }
-        self.logs.borrow_mut().remove(&id);
         Ok(())
     }
 

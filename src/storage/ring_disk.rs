@@ -29,11 +29,15 @@ impl Disk for RingDisk {
 
     async fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {
         let describe = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
-            Ok(Entry { name, len: entry.metadata()?.len() })
+            let described = entry.and_then(|entry| {
+                let name = entry.file_name().to_string_lossy().into_owned();
+                Ok(Entry { name, len: entry.metadata()?.len() })
+            });
+            // Another shard has just renamed or removed it. The directory itself is not missing.
+            let is_gone = matches!(&described, Err(e) if e.kind() == io::ErrorKind::NotFound);
+            (!is_gone).then_some(described)
         };
-        with_path(directory, move |path| fs::read_dir(path)?.map(describe).collect()).await
+        with_path(directory, move |path| fs::read_dir(path)?.filter_map(describe).collect()).await
     }
 
     async fn create_directory(&self, path: &Path) -> io::Result<()> {

@@ -133,13 +133,16 @@ impl Store {
         work: impl AsyncFnOnce(&Self) -> Result<()> + 'static,
     ) -> LocalBoxFuture<'static, ()> {
         let store = self.clone();
-        async move {
-            let (failed, work) = (pin!(store.failed()), pin!(work(&store)));
-            if let Either::Right((Err(error), _)) = select(failed, work).await {
-                store.fail(error);
-            }
+        async move { _ = store.unless_failed(work(&store)).await }.boxed_local()
+    }
+
+    /// Runs `work`, whose error fails the store. Any other failure stops it at once: a flush that
+    /// it repeated could succeed although the data is gone.
+    pub(crate) async fn unless_failed(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        match select(pin!(self.failed()), pin!(work)).await {
+            Either::Left((error, _)) => Err(error),
+            Either::Right((result, _)) => result.inspect_err(|error| self.fail(error.clone())),
         }
-        .boxed_local()
     }
 
     pub fn tick(&self) {
@@ -249,6 +252,14 @@ impl Store {
     /// journal still has all that was acknowledged.
     pub async fn close(&self) -> Result<()> {
         self.closing.set(true);
+        // Writes that wait for room give up, even if no tick follows.
+        self.ticked.raise();
+        self.unless_failed(self.write_last_checkpoint()).await?;
+        self.fail(StorageError::Closed);
+        Ok(())
+    }
+
+    async fn write_last_checkpoint(&self) -> Result<()> {
         let logs: Vec<_> = self.logs.borrow().values().cloned().collect();
         for log in logs {
             let is_settled = || {
@@ -257,12 +268,9 @@ impl Store {
                 state.staging.is_empty()
                     && (!is_being_deleted || state.deleted || state.version == 0)
             };
-            log.changed.until(|| is_settled() || self.failure().is_some()).await;
+            log.changed.until(is_settled).await;
         }
-        self.failure().map_or(Ok(()), Err)?;
-        let result = self.retry_while_full(async || self.checkpoint(true).await).await;
-        self.fail(StorageError::Closed);
-        result
+        self.retry_while_full(async || self.checkpoint(true).await).await
     }
 
     pub(crate) fn check_open(&self) -> Result<()> {

@@ -156,11 +156,13 @@ impl Stream {
     pub fn evict_before(&mut self, position: u64, memory: &Budget) {
         let position = position.min(self.written);
         while self.chunks.pop_front_if(|chunk| chunk.end() <= position).is_some() {}
-        let partial = align_down(self.len)..self.len;
-        let oversized = |chunk: &Chunk| chunk.buffer.capacity() > BLOCK_BYTES;
-        if position >= partial.start && self.chunks.front().is_some_and(oversized) {
-            let mut small = Chunk::new(partial.start, BLOCK_BYTES, memory);
-            small.buffer.append(&self.copy(partial));
+        // A few waiting bytes must not pin a large chunk: the backlog would not show that memory.
+        let Some(first) = self.chunks.front() else { return };
+        let kept = align_down(position).max(first.start)..self.len;
+        let kept_bytes = ((kept.end - kept.start) as usize + 1).next_multiple_of(BLOCK_BYTES);
+        if 2 * kept_bytes <= first.buffer.capacity() {
+            let mut small = Chunk::new(kept.start, kept_bytes, memory);
+            self.slices(kept).for_each(|slice| small.buffer.append(slice));
             self.chunks = [small].into();
         }
     }

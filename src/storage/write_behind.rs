@@ -8,7 +8,7 @@ use std::rc::{Rc, Weak};
 use futures::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::Signal;
 
-use crate::error::Result;
+use crate::error::{Result, StorageError};
 use crate::log::{Log, LogId, LogState};
 use crate::store::Store;
 use crate::write_out::Written;
@@ -77,6 +77,13 @@ impl Store {
         }
     }
 
+    /// Call after a commit: a log cannot be written before its first.
+    pub(crate) fn relieve_pressure(&self) {
+        if self.is_under_pressure() {
+            self.write_behind.wake();
+        }
+    }
+
     pub(crate) fn tick_write_behind(&self) {
         self.evict();
         if self.write_behind.backlog_bytes() > 0 {
@@ -129,7 +136,12 @@ impl Store {
         };
         let result = self.files.write_out(log, flush, cache).await;
         self.count_backlog(log, &mut log.state.borrow_mut());
-        result
+        result.inspect_err(|error| {
+            // Now, before the log's next writer repeats a failed flush and believes its answer.
+            if !matches!(error, StorageError::Full { .. }) {
+                self.fail(error.clone());
+            }
+        })
     }
 
     pub(crate) async fn write_out_when_possible(&self, log: &Rc<Log>, flush: bool) -> Result<()> {

@@ -145,6 +145,8 @@ impl Files {
         }
         let marker = directory.join(layout::marker(log.id));
         self.disk.open(&marker, Access::DirectWrite).await.context("create", &marker)?;
+        // A segment that outlived the marker would pass for a stranger's, and never be removed.
+        self.flush_directory(&directory).await?;
         let mut state = log.state.borrow_mut();
         state.has_directory = true;
         state.unflushed.parent_directory = true;
