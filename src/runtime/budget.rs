@@ -34,6 +34,10 @@ impl Budget {
         self.0.capacity.saturating_sub(self.0.used.get())
     }
 
+    pub fn has_waiters(&self) -> bool {
+        !self.0.queue.borrow().is_empty()
+    }
+
     pub fn is_overdrawn(&self) -> bool {
         self.0.used.get() > self.0.capacity
     }
@@ -56,7 +60,7 @@ impl Budget {
     }
 
     pub fn try_reserve(&self, amount: usize) -> Option<Reservation> {
-        (self.0.queue.borrow().is_empty() && self.fits(amount)).then(|| self.overdraw(amount))
+        (!self.has_waiters() && self.fits(amount)).then(|| self.overdraw(amount))
     }
 
     /// Counts `amount` without waiting, for memory that is in use already.

@@ -54,13 +54,20 @@ impl Interest {
     async fn retry<T>(&self, mut call: impl FnMut() -> io::Result<T>) -> io::Result<T> {
         loop {
             poll_fn(|context| self.poll(context, u32::MAX)).await;
-            match call() {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.readiness.events.set(0);
-                }
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => return result,
+            if let Some(output) = self.unless_blocked(call())? {
+                return Ok(output);
             }
+        }
+    }
+
+    fn unless_blocked<T>(&self, result: io::Result<T>) -> io::Result<Option<T>> {
+        match result {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                self.readiness.events.set(0);
+                Ok(None)
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => Ok(None),
+            result => result.map(Some),
         }
     }
 }
@@ -163,15 +170,25 @@ impl Socket {
 
     /// Reads into the spare capacity of `buffer`. Zero means that the peer has closed.
     pub async fn read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
+        loop {
+            self.readable().await;
+            if let Some(count) = self.try_read(buffer)? {
+                return Ok(count);
+            }
+        }
+    }
+
+    /// Like [`Self::read`], but gives nothing where that would wait.
+    pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
         let room = buffer.capacity() - buffer.len();
-        let socket = SockRef::from(&self.stream);
-        let count = self.reads.retry(|| socket.recv(buffer.spare_capacity_mut())).await?;
+        let received = SockRef::from(&self.stream).recv(buffer.spare_capacity_mut());
+        let Some(count) = self.reads.unless_blocked(received)? else { return Ok(None) };
         // SAFETY: the kernel has initialised `count` bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + count) };
         if 0 < count && count < room {
             self.reads.exhausted();
         }
-        Ok(count)
+        Ok(Some(count))
     }
 
     /// Sends some of `parts` and removes that from them. With `more`, the kernel holds back a

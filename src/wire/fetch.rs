@@ -14,6 +14,9 @@ const FIRST_READ_REPLICA_VERSION: i16 = 11;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 
+const DIVERGING_EPOCH_TAG: u8 = 0;
+/// The epoch, its end offset and an empty list of tagged fields.
+const DIVERGING_EPOCH_BYTES: u8 = 13;
 const CURRENT_LEADER_TAG: u8 = 1;
 /// The leader's id, its epoch and an empty list of tagged fields.
 const CURRENT_LEADER_BYTES: u8 = 9;
@@ -44,6 +47,8 @@ pub struct FetchedPartition<R> {
     pub high_watermark: i64,
     pub last_stable_offset: i64,
     pub log_start_offset: i64,
+    /// For a client whose records differ from the log's: their last common epoch, and its end.
+    pub diverging_epoch: Option<(i32, i64)>,
     /// The leader's id and epoch.
     pub current_leader: Option<(i32, i32)>,
     /// The producer id and first offset of each aborted transaction.
@@ -151,16 +156,25 @@ impl<R> Frame<R> {
             self.records.push((self.fields.len(), partition.records));
             self.records_bytes += records_bytes;
         }
-        if let Some((id, epoch)) = partition.current_leader
-            && self.is_flexible()
-        {
-            let tag_count = 1;
-            self.fields.put_slice(&[tag_count, CURRENT_LEADER_TAG, CURRENT_LEADER_BYTES]);
+        if self.is_flexible() {
+            self.put_partition_tags(partition.diverging_epoch, partition.current_leader);
+        }
+    }
+
+    fn put_partition_tags(&mut self, diverging: Option<(i32, i64)>, leader: Option<(i32, i32)>) {
+        self.fields.put_u8(u8::from(diverging.is_some()) + u8::from(leader.is_some()));
+        if let Some((epoch, end_offset)) = diverging {
+            self.fields.put_slice(&[DIVERGING_EPOCH_TAG, DIVERGING_EPOCH_BYTES]);
+            self.fields.put_i32(epoch);
+            self.fields.put_i64(end_offset);
+            self.put_no_tags();
+        }
+        if let Some((id, epoch)) = leader {
+            self.fields.put_slice(&[CURRENT_LEADER_TAG, CURRENT_LEADER_BYTES]);
             self.fields.put_i32(id);
             self.fields.put_i32(epoch);
+            self.put_no_tags();
         }
-        // Ends the leader's fields if there are any, and the partition's otherwise.
-        self.put_no_tags();
     }
 
     /// The length of an array or a byte string, or null.

@@ -15,13 +15,14 @@ prop_compose! {
     fn any_partition()(
         (index, error_code) in any::<(i32, i16)>(),
         (high_watermark, last_stable_offset, log_start_offset) in any::<(i64, i64, i64)>(),
+        diverging_epoch in option::of((0..i32::MAX, any::<i64>())),
         current_leader in option::of((0..i32::MAX, any::<i32>())),
         aborted in option::of(vec(any::<(i64, i64)>(), 0..3)),
         records in any_bytes(),
     ) -> FetchedPartition<Bytes> {
         FetchedPartition {
             index, error_code, high_watermark, last_stable_offset, log_start_offset,
-            current_leader, aborted, records,
+            diverging_epoch, current_leader, aborted, records,
         }
     }
 }
@@ -41,6 +42,8 @@ fn oracle_partition(partition: FetchedPartition<Bytes>) -> oracle::PartitionData
         transaction.with_producer_id(producer_id.into()).with_first_offset(first_offset)
     };
     let (id, epoch) = partition.current_leader.unwrap_or((-1, -1));
+    let (last_epoch, end) = partition.diverging_epoch.unwrap_or((-1, -1));
+    let diverging = oracle::EpochEndOffset::default().with_epoch(last_epoch).with_end_offset(end);
     let leader = oracle::LeaderIdAndEpoch::default();
     oracle::PartitionData::default()
         .with_partition_index(partition.index)
@@ -48,6 +51,7 @@ fn oracle_partition(partition: FetchedPartition<Bytes>) -> oracle::PartitionData
         .with_high_watermark(partition.high_watermark)
         .with_last_stable_offset(partition.last_stable_offset)
         .with_log_start_offset(partition.log_start_offset)
+        .with_diverging_epoch(diverging)
         .with_current_leader(leader.with_leader_id(id.into()).with_leader_epoch(epoch))
         .with_aborted_transactions(
             partition.aborted.map(|all| all.into_iter().map(aborted).collect()),

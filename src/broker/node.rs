@@ -1,0 +1,52 @@
+//! What all shards of a broker know. Only the counts of slots ever change.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use klamm_cluster::Controller;
+use klamm_config::BrokerConfig;
+use klamm_runtime::Remote;
+use uuid::Uuid;
+
+pub struct Node {
+    pub config: BrokerConfig,
+    pub cluster_id: Uuid,
+    pub controller: Controller,
+    pub shards: Vec<Remote>,
+    /// The log directories that were online at the start.
+    pub directories: Vec<Directory>,
+    pub connections: Slots,
+    pub fetch_sessions: Slots,
+    /// Called when the broker cannot go on, with the reason.
+    pub on_failure: Box<dyn Fn(String) + Send + Sync>,
+}
+
+#[derive(Clone)]
+pub struct Directory {
+    pub id: Uuid,
+    pub path: PathBuf,
+}
+
+/// A limit on a count over all shards.
+pub struct Slots(Arc<AtomicUsize>);
+
+/// One of the [`Slots`], free again when dropped.
+pub struct Slot(Arc<AtomicUsize>);
+
+impl Slots {
+    pub fn new(count: usize) -> Self {
+        Self(Arc::new(count.into()))
+    }
+
+    pub fn take(&self) -> Option<Slot> {
+        let taken = self.0.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(1));
+        taken.ok().map(|_| Slot(self.0.clone()))
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,91 @@
+//! `klamm serve`.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::mpsc;
+
+use klamm_broker::Broker;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+
+use super::Outcome;
+
+/// Beyond this many waiting lines, new ones are dropped so that logging never blocks a shard.
+const MAX_QUEUED_LOG_LINES: usize = 4096;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file of Kafka's broker settings. KAFKA_* variables take precedence over it
+    #[arg(value_name = "SERVER.PROPERTIES")]
+    file: Option<PathBuf>,
+    /// A setting that takes precedence over the file and the variables
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+    /// The least severe messages to log: error, warn, info or debug
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+pub fn run(arguments: Arguments) -> Outcome {
+    let _logger = start_logging(arguments.log_level);
+    let loaded =
+        klamm_config::load(arguments.file.as_deref(), std::env::vars_os(), &arguments.overrides)?;
+    loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
+    loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let (report_failure, failures) = mpsc::channel();
+    let interrupter = signals.handle();
+    let broker = Broker::start(loaded.config, move |reason| {
+        let _ = report_failure.send(reason);
+        interrupter.close();
+    })?;
+    // A closed stdout is no reason to stop serving.
+    let _ = announce(&broker);
+
+    signals.forever().next();
+    if let Ok(reason) = failures.try_recv() {
+        return Err(reason.into());
+    }
+    // A second signal ends the process at once, which loses nothing either.
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))?;
+    }
+    broker.stop().map_err(|error| format!("the next start must replay the journal, as {error}"))?;
+    tracing::info!("stopped cleanly");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn start_logging(level: tracing::Level) -> WorkerGuard {
+    use tracing_subscriber::filter::{LevelFilter, Targets};
+    use tracing_subscriber::prelude::*;
+
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_QUEUED_LOG_LINES)
+        .finish(io::stderr());
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(writer)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    let ours_only = Targets::new().with_target("klamm", level).with_default(LevelFilter::ERROR);
+    tracing_subscriber::registry().with(lines).with(ours_only).init();
+    guard
+}
+
+fn announce(broker: &Broker) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    for listener in broker.listening() {
+        writeln!(
+            stdout,
+            "Klamm is listening on {} ({})",
+            listener.address, listener.advertised.listener
+        )?;
+    }
+    for directory in broker.directories() {
+        writeln!(stdout, "It keeps its data in {}", directory.display())?;
+    }
+    let cpus: Vec<_> = broker.cpus().iter().map(usize::to_string).collect();
+    writeln!(stdout, "Its shards run on CPU {}. Ctrl-C stops it.", cpus.join(", "))
+}
