@@ -92,9 +92,26 @@ pub struct Reservation {
     amount: usize,
 }
 
+impl Reservation {
+    pub fn amount(&self) -> usize {
+        self.amount
+    }
+
+    /// Adds to it without waiting, as [`Budget::overdraw`] does.
+    pub fn grow(&mut self, amount: usize) {
+        self.pool.used.update(|used| used + amount);
+        self.amount += amount;
+    }
+
+    pub fn release(&mut self) {
+        self.pool.used.update(|used| used - self.amount);
+        self.amount = 0;
+        self.pool.wake_first();
+    }
+}
+
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.pool.used.update(|used| used - self.amount);
-        self.pool.wake_first();
+        self.release();
     }
 }

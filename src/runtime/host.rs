@@ -2,7 +2,9 @@
 
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -29,6 +31,21 @@ pub fn raise_limits() -> io::Result<u64> {
     };
     raise(Resource::RLIMIT_MEMLOCK)?;
     Ok(raise(Resource::RLIMIT_NOFILE)?)
+}
+
+/// Has the kernel kill the command's process when the thread that spawns it ends, however it ends.
+pub fn kill_with_parent(command: &mut Command) -> &mut Command {
+    let parent = Pid::this();
+    let arrange = move || {
+        nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+        if Pid::parent() == parent { Ok(()) } else { Err(nix::Error::ESRCH.into()) }
+    };
+    // SAFETY: between fork and exec it makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(arrange) }
+}
+
+pub fn open_descriptors() -> io::Result<usize> {
+    Ok(std::fs::read_dir("/proc/self/fd")?.count())
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -56,7 +56,7 @@ pub enum Disconnect {
     Idle,
     #[error("it stalled in the middle of a request for socket.stall.timeout.ms")]
     StalledRequest,
-    #[error("it does not read its replies, whose memory is needed")]
+    #[error("it has not read its replies for socket.stall.timeout.ms")]
     StalledReply,
     #[error("it announced a request of {found} bytes, and socket.request.max.bytes is {limit}")]
     FrameSize { found: i32, limit: usize },

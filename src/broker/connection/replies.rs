@@ -1,10 +1,10 @@
 //! Sends replies in the order of their requests.
 
 use std::collections::VecDeque;
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::pin;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use futures::future::{Either, select};
 use futures::poll;
 use klamm_runtime::net::Socket;
 use klamm_runtime::time::timeout;
-use klamm_runtime::yield_now;
+use klamm_runtime::{Reservation, yield_now};
 use klamm_storage::{DiskFile, Piece};
 
 use super::Disconnect;
@@ -21,19 +21,27 @@ use crate::shard::Shard;
 
 /// librdkafka sends one request for each partition, and all of them should share one commit.
 const MAX_OVERLAPPING_REQUESTS: usize = 1024;
+/// With this much unsent, the connection's requests are not read either.
+const MAX_UNSENT_BYTES: usize = 64 << 10;
 
 pub struct Replies<'a> {
     shard: &'a Shard,
     socket: &'a Socket,
     pending: VecDeque<PendingReply>,
     unsent: VecDeque<Bytes>,
+    /// What was added to `unsent` since it was last empty.
+    unsent_memory: Reservation,
+    /// A request failed. The connection ends once the replies before it have left.
+    failure: Option<Disconnect>,
     /// A reply was lost or cut off, so no later one may follow it.
     broken: bool,
 }
 
 impl<'a> Replies<'a> {
     pub fn new(shard: &'a Shard, socket: &'a Socket) -> Self {
-        Self { shard, socket, pending: VecDeque::new(), unsent: VecDeque::new(), broken: false }
+        let (pending, unsent) = Default::default();
+        let unsent_memory = shard.memory.replies.overdraw(0);
+        Self { shard, socket, pending, unsent, unsent_memory, failure: None, broken: false }
     }
 
     /// Awaits `future`, and meanwhile sends the replies that become ready.
@@ -55,37 +63,67 @@ impl<'a> Replies<'a> {
 
     pub async fn push(&mut self, reply: PendingReply) -> Result<(), Disconnect> {
         self.pending.push_back(reply);
-        self.flush_down_to(MAX_OVERLAPPING_REQUESTS).await
+        let is_backed_up = self.unsent_memory.amount() > MAX_UNSENT_BYTES;
+        if is_backed_up || self.pending.len() > MAX_OVERLAPPING_REQUESTS {
+            self.flush_down_to(MAX_OVERLAPPING_REQUESTS).await?;
+        }
+        Ok(())
     }
 
     /// Waits for every pending reply and sends it. Dropping this loses nothing.
     pub async fn flush(&mut self) -> Result<(), Disconnect> {
-        self.flush_down_to(0).await?;
-        self.send_unsent(false).await
+        self.flush_down_to(0).await
     }
 
     async fn flush_down_to(&mut self, count: usize) -> Result<(), Disconnect> {
-        while self.pending.len() > count {
+        loop {
             // The replies of one commit leave in one call.
-            let reply = match poll!(&mut self.pending[0]) {
-                Poll::Ready(reply) => reply,
-                Poll::Pending => {
-                    self.send_unsent(false).await?;
-                    (&mut self.pending[0]).await
-                }
-            };
-            self.pending.pop_front();
-            match reply {
-                Ok(bytes) => self.unsent.extend(bytes),
-                Err(reason) => {
-                    self.broken = true;
-                    self.send_unsent(false).await?;
-                    return Err(reason);
-                }
+            while let Poll::Ready(reply) = poll!(next_reply(&mut self.pending, &self.failure)) {
+                self.queue(reply);
             }
-            if self.unsent.len() >= MAX_OVERLAPPING_REQUESTS {
-                self.send_unsent(false).await?;
+            if !self.unsent.is_empty() {
+                // Requests give their memory back even while the client does not read.
+                let limit = self.shard.node.config.socket_stall_timeout;
+                let send = timeout(limit, self.socket.send(&mut self.unsent, false));
+                let next = next_reply(&mut self.pending, &self.failure);
+                let outcome = match select(pin!(send), next).await {
+                    Either::Left((sent, _)) => Either::Left(sent),
+                    Either::Right((reply, _)) => Either::Right(reply),
+                };
+                match outcome {
+                    Either::Left(Some(sent)) => self.after_send(sent.map_err(Into::into)).await?,
+                    Either::Left(None) => self.after_send(Err(Disconnect::StalledReply)).await?,
+                    Either::Right(reply) => self.queue(reply),
+                }
+            } else if let Some(reason) = self.failure.take() {
+                self.broken = true;
+                return Err(reason);
+            } else if self.pending.len() > count {
+                let reply = next_reply(&mut self.pending, &self.failure).await;
+                self.queue(reply);
+            } else {
+                return Ok(());
             }
+        }
+    }
+
+    fn queue(&mut self, reply: Result<Option<Bytes>, Disconnect>) {
+        match reply {
+            Ok(None) => {}
+            Ok(Some(bytes)) => {
+                self.unsent_memory.grow(bytes.len());
+                self.unsent.push_back(bytes);
+            }
+            Err(reason) => self.failure = Some(reason),
+        }
+    }
+
+    async fn after_send(&mut self, sent: Result<(), Disconnect>) -> Result<(), Disconnect> {
+        sent.inspect_err(|_| self.broken = true)?;
+        if self.unsent.is_empty() {
+            self.unsent_memory.release();
+        } else {
+            yield_now().await;
         }
         Ok(())
     }
@@ -123,11 +161,8 @@ impl<'a> Replies<'a> {
     async fn send_unsent(&mut self, more: bool) -> Result<(), Disconnect> {
         while !self.unsent.is_empty() {
             let send = self.socket.send(&mut self.unsent, more);
-            let sent = patiently(self.shard, !self.pending.is_empty(), send).await;
-            sent.inspect_err(|_| self.broken = true)?;
-            if !self.unsent.is_empty() {
-                yield_now().await;
-            }
+            let sent = patiently(self.shard, send).await;
+            self.after_send(sent).await?;
         }
         Ok(())
     }
@@ -142,18 +177,33 @@ impl<'a> Replies<'a> {
         let end = position + len as u64;
         while position < end {
             let send = self.socket.send_file(descriptor, position, (end - position) as usize);
-            position += patiently(self.shard, false, send).await? as u64;
+            position += patiently(self.shard, send).await? as u64;
             yield_now().await;
         }
         Ok(())
     }
 }
 
+/// Takes the oldest reply once it is ready. None follows a failure.
+fn next_reply<'a>(
+    pending: &'a mut VecDeque<PendingReply>,
+    failure: &Option<Disconnect>,
+) -> impl Future<Output = Result<Option<Bytes>, Disconnect>> + Unpin + use<'a> {
+    let has_failed = failure.is_some();
+    poll_fn(move |context| {
+        let Some(oldest) = pending.front_mut().filter(|_| !has_failed) else {
+            return Poll::Pending;
+        };
+        let reply = ready!(oldest.as_mut().poll(context));
+        pending.pop_front();
+        Poll::Ready(reply)
+    })
+}
+
 /// A consumer may leave a reply unread while it works, so a stall ends the connection early only
 /// when others need its memory.
 async fn patiently<T>(
     shard: &Shard,
-    holds_requests: bool,
     send: impl Future<Output = io::Result<T>>,
 ) -> Result<T, Disconnect> {
     let config = &shard.node.config;
@@ -162,7 +212,7 @@ async fn patiently<T>(
     while waited < config.connections_max_idle {
         match timeout(config.socket_stall_timeout, &mut send).await {
             Some(result) => return Ok(result?),
-            None if holds_requests || shard.memory.replies.is_overdrawn() => {
+            None if shard.memory.replies.is_overdrawn() => {
                 return Err(Disconnect::StalledReply);
             }
             None => waited += config.socket_stall_timeout,

@@ -17,6 +17,10 @@ pub enum StartError {
     Controller(#[from] ControllerError),
     #[error("the controller refused this broker: {0}")]
     Registration(#[from] Refusal),
+    #[error(
+        "this process may open only {limit} files, and needs {needed}\n  Raise `ulimit -n`, or use fewer shards with shard.cpus."
+    )]
+    FewDescriptors { limit: usize, needed: usize },
     #[error("cannot ask the kernel about this process: {0}")]
     Host(#[from] io::Error),
     #[error(

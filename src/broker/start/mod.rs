@@ -1,5 +1,6 @@
 //! Starting and stopping a broker.
 
+mod descriptors;
 mod directories;
 mod error;
 mod listeners;
@@ -16,6 +17,7 @@ use klamm_config::BrokerConfig;
 use klamm_runtime::{Remote, host, spawn};
 use klamm_storage::{Manifest, RingDisk, StorageError, directory};
 
+use self::descriptors::Descriptors;
 use self::directories::Directories;
 pub use self::error::StartError;
 pub use self::listeners::Listening;
@@ -23,12 +25,6 @@ use crate::accept::accept_connections;
 use crate::node::{Directory, Node, Slots};
 use crate::publish::PUBLISHER;
 use crate::shard::Shard;
-
-/// Of the process's limit on descriptors, segments may keep one in this many open.
-const FILES_SHARE: usize = 4;
-const MAX_OPEN_FILES_PER_SHARD: usize = 4096;
-/// Connections leave this share to rings, journals, and the files that replies hold.
-const SPARE_SHARE: usize = 8;
 
 /// A running broker.
 pub struct Broker {
@@ -47,7 +43,7 @@ impl Broker {
         on_failure: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
         // All that can refuse the start comes before the first change on disk.
-        let descriptors = usize::try_from(host::raise_limits()?).unwrap_or(usize::MAX);
+        let descriptor_limit = usize::try_from(host::raise_limits()?).unwrap_or(usize::MAX);
         let cpus = choose_cpus(&config)?;
         let start_shard =
             |(index, &cpu)| klamm_runtime::Shard::start(format!("shard-{index}"), cpu);
@@ -55,11 +51,13 @@ impl Broker {
         let remotes: Vec<_> = shards.iter().map(|shard| shard.remote().clone()).collect();
         let bound = config.listeners.iter().map(|listener| listeners::bind(&config, listener));
         let (listening, sockets): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
+        let descriptors =
+            Descriptors::share_out(descriptor_limit, cpus.len(), config.log_dirs.len())?;
         let directories = Directories::inspect(&config)?.create_missing()?;
 
         let formatted = block_on(format_new(&directories, &remotes[0]))?;
         let controller = Controller::start(directories.controller.clone())?;
-        let max_open_files = (descriptors / FILES_SHARE).min(MAX_OPEN_FILES_PER_SHARD * cpus.len());
+        let max_open_files = descriptors.open_files;
         let next_log_id = controller
             .subscribe()
             .current()
@@ -75,9 +73,8 @@ impl Broker {
             directories: online.iter().map(|directory| directory.id).collect(),
         }))?;
 
-        let spare_descriptors = descriptors - max_open_files - descriptors / SPARE_SHARE;
         let node = Arc::new(Node {
-            connections: Slots::new(config.max_connections.min(spare_descriptors)),
+            connections: Slots::new(config.max_connections.min(descriptors.connections)),
             fetch_sessions: Slots::new(config.fetch_session_slots),
             config,
             cluster_id: directories.controller.cluster_id,
