@@ -136,7 +136,7 @@ impl Store {
                 || self.journal_has_room_for_appends() && !commits.queue.borrow().is_empty();
             let can_do_more = || {
                 let wanted = commits.wants_seal() || !commits.deletions.borrow().is_empty();
-                wanted && journal.room_in_commits() > 0
+                wanted && journal.room_bytes() > 0
             };
             commits.wanted.until(|| can_append() || can_do_more()).await;
 

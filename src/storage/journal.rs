@@ -130,11 +130,15 @@ impl Journal {
         self.start.set(anchor.position);
     }
 
-    /// How many commits of the largest size are sure to fit.
-    pub fn room_in_commits(&self) -> u64 {
+    /// What lies between the next commit's position and the oldest commit that is still needed.
+    pub fn room_bytes(&self) -> u64 {
         let anchor = self.anchor();
-        let used = anchor.next_position(self.end.get()) - self.start.get();
-        anchor.capacity.saturating_sub(used) / anchor.max_commit_bytes()
+        anchor.capacity.saturating_sub(anchor.next_position(self.end.get()) - self.start.get())
+    }
+
+    /// The room, in commits of the largest size.
+    pub fn room_in_commits(&self) -> u64 {
+        self.room_bytes() / self.anchor().max_commit_bytes()
     }
 
     pub fn wants_checkpoint(&self) -> bool {
@@ -143,7 +147,7 @@ impl Journal {
 
     /// Starts a commit with room for `payload_bytes`, or for as much as a commit may hold.
     pub fn begin(&self, payload_bytes: usize) -> Commit {
-        let limit = self.anchor().max_commit_bytes() as usize;
+        let limit = self.anchor().max_commit_bytes().min(self.room_bytes()) as usize;
         let mut buffer = BlockBuffer::with_capacity((HEADER_BYTES + payload_bytes).min(limit));
         buffer.pad_with_zeros(HEADER_BYTES);
         Commit(buffer)
@@ -204,6 +208,8 @@ impl<'a> Replay<'a> {
             }
             opened => opened?,
         };
+        // A killed process may have left its last commit unflushed, and recovery builds on it.
+        file.flush().await.final_context("flush", path)?;
         let (next, window) = (anchor.position, Bytes::new());
         let mut replay = Self { file, path, anchor, next, window, window_start: 0 };
         match replay.read_commit().await? {

@@ -27,6 +27,8 @@ mod segment;
 mod space;
 mod store;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod write_behind;
 mod write_out;
 

@@ -110,3 +110,111 @@ impl Producers {
         self.0.retain(|_, producer| producer.seen_ms >= seen_before_ms);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn batch(producer_epoch: i16, base_sequence: i32, record_count: i32) -> BatchHeader {
+        BatchHeader {
+            base_offset: Offset(1000 + i64::from(base_sequence)),
+            size_bytes: 100,
+            leader_epoch: 0,
+            crc: 0,
+            attributes: 0,
+            last_offset_delta: record_count - 1,
+            base_timestamp: 0,
+            max_timestamp: 0,
+            producer_id: 7,
+            producer_epoch,
+            base_sequence,
+            record_count,
+        }
+    }
+
+    fn having(batches: impl IntoIterator<Item = BatchHeader>) -> Producers {
+        let mut producers = Producers::default();
+        batches.into_iter().for_each(|batch| producers.note(&batch, 50));
+        producers
+    }
+
+    #[derive(Debug, PartialEq)]
+    enum Verdict {
+        New,
+        RetryOf(i64),
+        Expected(i32),
+        Fenced,
+    }
+    use Verdict::*;
+
+    fn verdict(producers: &Producers, batch: BatchHeader) -> Verdict {
+        match producers.check(&batch, false) {
+            Ok(seen) => seen.map_or(New, |original| RetryOf(original.base_offset.0)),
+            Err(AppendError::OutOfOrderSequence { expected, .. }) => Expected(expected),
+            Err(AppendError::StaleProducerEpoch { .. }) => Fenced,
+            Err(other) => panic!("{other}"),
+        }
+    }
+
+    #[test]
+    fn only_an_exact_retry_of_the_last_five_batches_is_recognised() {
+        let producers = having((0..6).map(|index| batch(0, 2 * index, 2)));
+        let verdicts = [(0, 2), (2, 2), (10, 2), (10, 1), (12, 9), (13, 1)]
+            .map(|(sequence, count)| verdict(&producers, batch(0, sequence, count)));
+        let refused = || Expected(12);
+        assert_eq!(verdicts, [refused(), RetryOf(1002), RetryOf(1010), refused(), New, refused()]);
+    }
+
+    #[test]
+    fn a_new_epoch_starts_at_zero_and_fences_the_old_one() {
+        let mut producers = having([batch(0, 0, 1), batch(0, 1, 1)]);
+        assert_eq!(verdict(&producers, batch(1, 2, 1)), Expected(0));
+        assert_eq!(verdict(&producers, batch(1, 0, 1)), New);
+        producers.note(&batch(1, 0, 1), 50);
+        assert_eq!(verdict(&producers, batch(1, 1, 1)), New);
+        assert_eq!(verdict(&producers, batch(0, 1, 1)), Fenced);
+    }
+
+    #[test]
+    fn sequences_wrap_around_to_zero() {
+        assert_eq!(verdict(&having([batch(0, i32::MAX - 1, 2)]), batch(0, 0, 1)), New);
+        assert_eq!(verdict(&having([batch(0, i32::MAX, 3)]), batch(0, 0, 1)), Expected(2));
+    }
+
+    #[test]
+    fn an_unknown_producer_must_start_at_zero_only_on_a_never_written_log() {
+        let producers = Producers::default();
+        assert!(producers.check(&batch(0, 5, 1), true).is_err());
+        assert!(producers.check(&batch(0, 0, 1), true).is_ok());
+        assert_eq!(verdict(&producers, batch(0, 5, 1)), New);
+    }
+
+    #[test]
+    fn batches_without_a_producer_are_never_retries() {
+        let plain = BatchHeader { producer_id: -1, ..batch(-1, -1, 1) };
+        assert!(matches!(having([plain]).check(&plain, true), Ok(None)));
+    }
+
+    #[test]
+    fn a_second_batch_cannot_overtake_a_refused_first_one() {
+        let mut producers = Producers::default();
+        producers.note_refused(&batch(0, 0, 1), 50);
+        assert_eq!(verdict(&producers, batch(0, 1, 1)), Expected(0));
+        assert_eq!(verdict(&producers, batch(0, 0, 1)), New);
+    }
+
+    #[test]
+    fn a_producer_expires_only_when_it_has_been_silent() {
+        let mut producers = having([batch(0, 0, 1)]);
+        producers.expire(50);
+        assert_eq!(verdict(&producers, batch(0, 0, 1)), RetryOf(1000));
+        producers.expire(51);
+        assert_eq!(verdict(&producers, batch(0, 0, 1)), New);
+    }
+
+    #[test]
+    fn replay_forgets_the_batches_from_before_an_expiry() {
+        let producers = having([batch(0, 0, 1), batch(0, 1, 1), batch(0, 0, 1)]);
+        assert_eq!(verdict(&producers, batch(0, 1, 1)), New);
+    }
+}

@@ -41,6 +41,8 @@ pub struct Stream {
     written: u64,
     /// The file is complete and has its exact length.
     finished: bool,
+    /// Memory that eviction could not free, since it shares a chunk with the backlog.
+    pinned_bytes: u64,
 }
 
 /// A stream in a checkpoint.
@@ -62,7 +64,7 @@ pub enum InFile {
 impl Stream {
     pub fn restore(record: StreamRecord, memory: &Budget) -> Self {
         let StreamRecord { written, carried, finished } = record;
-        let mut stream = Self { chunks: VecDeque::new(), len: written, written, finished };
+        let mut stream = Self { len: written, written, finished, ..Self::default() };
         stream.append(&carried, memory);
         stream
     }
@@ -91,6 +93,11 @@ impl Stream {
     /// Whole blocks that wait to be written.
     pub fn backlog_bytes(&self) -> u64 {
         align_down(self.len).saturating_sub(self.written)
+    }
+
+    /// What writing the backlog would free besides the backlog itself.
+    pub fn pinned_bytes(&self) -> u64 {
+        self.pinned_bytes
     }
 
     pub fn memory_start(&self) -> u64 {
@@ -149,21 +156,23 @@ impl Stream {
     }
 
     pub fn mark_written(&mut self, end: u64, finished: bool) {
-        (self.written, self.finished) = (end, finished);
+        (self.written, self.finished, self.pinned_bytes) = (end, finished, 0);
     }
 
     /// Frees the memory before `position`, as far as the file has those bytes.
     pub fn evict_before(&mut self, position: u64, memory: &Budget) {
         let position = position.min(self.written);
         while self.chunks.pop_front_if(|chunk| chunk.end() <= position).is_some() {}
-        // A few waiting bytes must not pin a large chunk: the backlog would not show that memory.
-        let Some(first) = self.chunks.front() else { return };
-        let kept = align_down(position).max(first.start)..self.len;
-        let kept_bytes = ((kept.end - kept.start) as usize + 1).next_multiple_of(BLOCK_BYTES);
-        if 2 * kept_bytes <= first.buffer.capacity() {
-            let mut small = Chunk::new(kept.start, kept_bytes, memory);
-            self.slices(kept).for_each(|slice| small.buffer.append(slice));
+        let partial = align_down(self.len)..self.len;
+        let oversized = |chunk: &Chunk| chunk.buffer.capacity() > BLOCK_BYTES;
+        if position >= partial.start && self.chunks.front().is_some_and(oversized) {
+            let mut small = Chunk::new(partial.start, BLOCK_BYTES, memory);
+            small.buffer.append(&self.copy(partial));
             self.chunks = [small].into();
+        }
+        if position == self.written && self.backlog_bytes() > 0 {
+            let room = self.chunks.back().map_or(0, |chunk| chunk.buffer.room());
+            self.pinned_bytes = position - self.memory_start() + align_down(room as u64);
         }
     }
 }

@@ -164,6 +164,7 @@ impl Store {
             if segment.committed_len < written.end {
                 cached.push_back((weak, written, tick));
             }
+            self.count_backlog(&log, &mut state);
         }
     }
 }
@@ -174,8 +175,9 @@ impl LogState {
             return 0;
         }
         // A closed segment counts until it is finished, even with less than a block to write.
-        let whole_blocks = self.unfinished().map(|segment| segment.batches.backlog_bytes());
-        whole_blocks.sum::<u64>() + self.closing.len() as u64
+        let streams = self.unfinished().map(|segment| &segment.batches);
+        let held = streams.map(|stream| stream.backlog_bytes() + stream.pinned_bytes());
+        held.sum::<u64>() + self.closing.len() as u64
     }
 
     fn is_ripe(&self) -> bool {
