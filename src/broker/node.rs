@@ -18,6 +18,8 @@ pub struct Node {
     pub directories: Vec<Directory>,
     pub connections: Slots,
     pub fetch_sessions: Slots,
+    /// How many files each shard's replies may hold open.
+    pub max_reply_files: usize,
     /// Called when the broker cannot go on, with the reason.
     pub on_failure: Box<dyn Fn(String) + Send + Sync>,
 }

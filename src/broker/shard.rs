@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::{Either, join_all};
 use futures::lock::Mutex;
 use klamm_runtime::time::{sleep, unix_ms};
-use klamm_runtime::{Signal, spawn, yield_now};
+use klamm_runtime::{Budget, Signal, spawn, yield_now};
 use klamm_storage::{LogId, StorageError, Store, TICK};
 use klamm_wire::ErrorCode;
 use klamm_wire::batch::Validator;
@@ -31,6 +31,7 @@ pub struct Shard {
     pub partitions: RefCell<FxHashMap<LogId, Partition>>,
     pub topics: RefCell<Topics>,
     pub memory: Memory,
+    pub reply_files: Budget,
     pub validator: RefCell<Validator>,
     pub unused_producer_ids: Mutex<Range<i64>>,
     /// On the first shard: the metadata version that every shard serves.
@@ -48,6 +49,7 @@ impl Shard {
         let shard = Rc::new(Self {
             index,
             memory: Memory::new(node.config.shard_memory_bytes),
+            reply_files: Budget::new(node.max_reply_files),
             node,
             stores: RefCell::new(stores.iter().cloned().collect()),
             partitions: RefCell::default(),

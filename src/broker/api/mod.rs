@@ -30,7 +30,12 @@ use crate::connection::{Client, Disconnect};
 use crate::shard::Shard;
 
 /// A whole frame.
-pub type Reply = Vec<Piece>;
+pub struct Reply {
+    pub pieces: Vec<Piece>,
+    /// Counts the files that the pieces hold open.
+    _files: Option<Reservation>,
+}
+
 /// The reply to a request that overlaps with others, if it has one.
 pub type PendingReply = LocalBoxFuture<'static, Result<Option<Bytes>, Disconnect>>;
 
@@ -106,7 +111,8 @@ impl Request<'_> {
         version: i16,
         response: &(impl Encodable + HeaderVersion),
     ) -> Result<Reply, Disconnect> {
-        Ok(vec![Piece::Memory(encode_response(self.head.correlation_id, version, response)?)])
+        let frame = encode_response(self.head.correlation_id, version, response)?;
+        Ok(Reply { pieces: vec![Piece::Memory(frame)], _files: None })
     }
 }
 

@@ -140,12 +140,12 @@ impl<'a> Replies<'a> {
 
     /// Sends a reply when none is pending.
     pub async fn send(&mut self, reply: Reply) -> Result<(), Disconnect> {
-        let in_memory = reply.iter().map(|piece| match piece {
+        let in_memory = reply.pieces.iter().map(|piece| match piece {
             Piece::Memory(bytes) => bytes.len(),
             Piece::File { .. } => 0,
         });
         let _memory = self.shard.memory.replies.overdraw(in_memory.sum());
-        for piece in reply {
+        for piece in reply.pieces {
             match piece {
                 Piece::Memory(bytes) => self.unsent.push_back(bytes),
                 Piece::File { file, position, len } => {

@@ -13,6 +13,8 @@ const MIN_SHARED: usize = 32;
 pub struct Descriptors {
     /// Segment files that stay open, in all stores together.
     pub open_files: usize,
+    /// Files that replies hold, on each shard.
+    pub reply_files: usize,
     pub connections: usize,
 }
 
@@ -28,7 +30,8 @@ impl Descriptors {
         let shared = limit - taken;
         let open_files = (shared / 4).min(MAX_OPEN_FILES_PER_SHARD * shards);
         // Writes and replies that are under way hold files outside the cache.
-        let in_use = shared / 8;
-        Ok(Self { open_files, connections: shared - open_files - in_use })
+        let in_use = shared / 4;
+        let reply_files = in_use / 2 / shards;
+        Ok(Self { open_files, reply_files, connections: shared - open_files - in_use })
     }
 }

@@ -76,6 +76,7 @@ impl Broker {
         let node = Arc::new(Node {
             connections: Slots::new(config.max_connections.min(descriptors.connections)),
             fetch_sessions: Slots::new(config.fetch_session_slots),
+            max_reply_files: descriptors.reply_files,
             config,
             cluster_id: directories.controller.cluster_id,
             controller,

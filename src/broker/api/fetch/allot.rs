@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use klamm_runtime::Reservation;
 use klamm_storage::{Limit, Records, Watermarks};
 use klamm_wire::{ErrorCode, Offset};
 
@@ -9,7 +10,7 @@ use super::survey::{Sighting, Survey};
 use crate::partition::{Partition, error_code};
 use crate::shard::Shard;
 
-/// Each holds its file open until the reply has left. The others get their turn in later fetches.
+/// The others get their turn in later fetches.
 const MAX_PARTITIONS_FROM_DISK: usize = 64;
 /// However little memory is left for replies, one this small goes straight into the socket.
 const MIN_MEMORY_BYTES: usize = 64 << 10;
@@ -20,12 +21,15 @@ pub async fn allot(
     shard: &Rc<Shard>,
     survey: Survey,
     max_bytes: usize,
+    files: &mut Reservation,
 ) -> Vec<Result<Sighting, ErrorCode>> {
     let mut sightings = survey.0;
     // Replies shrink as slow consumers use up the memory, so that nobody has to wait for it.
     let mut memory_left = (shard.memory.replies.available() / 4).max(MIN_MEMORY_BYTES);
     let mut left = max_bytes;
-    let (mut is_first, mut from_disk) = (true, 0);
+    // Each partition that is read from disk holds its file open until the reply has left.
+    let max_files = (shard.reply_files.available() / 2).clamp(1, MAX_PARTITIONS_FROM_DISK);
+    let mut is_first = true;
     let (mut places, mut reads) = (Vec::new(), Vec::new());
     for (place, sighting) in sightings.iter_mut().enumerate() {
         let Ok(Sighting { probe, records, .. }) = sighting else { continue };
@@ -38,8 +42,8 @@ pub async fn allot(
                 memory_left -= share;
                 needs_read = share < found.len_bytes;
             }
-            None if from_disk == MAX_PARTITIONS_FROM_DISK => share = 0,
-            None => from_disk += 1,
+            None if files.amount() == max_files => share = 0,
+            None => files.grow(1),
         }
         if needs_read {
             *records = None;

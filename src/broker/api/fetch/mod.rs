@@ -51,7 +51,9 @@ pub async fn handle(
     let by_id = version >= FIRST_TOPIC_ID_VERSION;
     let mut fetch = match client.sessions.begin(body, by_id, &shard.node.fetch_sessions) {
         Ok(fetch) => fetch,
-        Err(error) => return Ok(encode(Some(error), 0, Vec::new())),
+        Err(error) => {
+            return Ok(Reply { pieces: encode(Some(error), 0, Vec::new()), _files: None });
+        }
     };
     // The frame is gone, and a long poll must not hold up other requests.
     drop(memory);
@@ -74,7 +76,8 @@ pub async fn handle(
         )
         .await;
     }
-    let sightings = allot::allot(shard, survey, max_bytes).await;
+    let mut files = shard.reply_files.overdraw(0);
+    let sightings = allot::allot(shard, survey, max_bytes, &mut files).await;
 
     let mut topics: Vec<FetchedTopic<Records>> = Vec::new();
     let is_incremental = fetch.is_incremental;
@@ -95,7 +98,7 @@ pub async fn handle(
             }),
         }
     }
-    Ok(encode(None, client.sessions.finish(fetch), topics))
+    Ok(Reply { pieces: encode(None, client.sessions.finish(fetch), topics), _files: Some(files) })
 }
 
 fn probe(shard: &Shard, version: i16, key: &Key, wanted: &Wanted) -> Result<Probe, ErrorCode> {
@@ -158,7 +161,7 @@ fn describe(
     partition
 }
 
-fn pieces(parts: Vec<Part<Records>>) -> Reply {
+fn pieces(parts: Vec<Part<Records>>) -> Vec<Piece> {
     let mut pieces = Vec::with_capacity(parts.len());
     for part in parts {
         match part {
