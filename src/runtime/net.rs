@@ -180,8 +180,17 @@ impl Socket {
 
     /// Like [`Self::read`], but gives nothing where that would wait.
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<Option<usize>> {
-        let room = buffer.capacity() - buffer.len();
-        let received = SockRef::from(&self.stream).recv(buffer.spare_capacity_mut());
+        self.try_read_at_most(buffer, usize::MAX)
+    }
+
+    /// Like [`Self::try_read`], with a limit that keeps the call short.
+    pub fn try_read_at_most(
+        &self,
+        buffer: &mut BytesMut,
+        limit_bytes: usize,
+    ) -> io::Result<Option<usize>> {
+        let room = limit_bytes.min(buffer.capacity() - buffer.len());
+        let received = SockRef::from(&self.stream).recv(&mut buffer.spare_capacity_mut()[..room]);
         let Some(count) = self.reads.unless_blocked(received)? else { return Ok(None) };
         // SAFETY: the kernel has initialised `count` bytes of the spare capacity.
         unsafe { buffer.set_len(buffer.len() + count) };

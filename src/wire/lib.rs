@@ -7,8 +7,9 @@ mod offset;
 pub mod produce;
 mod reader;
 pub mod request;
-mod varint;
+pub mod varint;
 
 pub use error::WireError;
 pub use kafka_protocol::{ResponseError as ErrorCode, messages, protocol};
 pub use offset::Offset;
+pub use reader::Reader;

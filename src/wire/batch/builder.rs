@@ -24,6 +24,8 @@ pub struct BatchBuilder {
     base_timestamp: i64,
     max_timestamp: i64,
     compressor: Compressor,
+    /// Room for the header, then the records of the batch that was compressed last.
+    compressed: Vec<u8>,
 }
 
 impl Default for BatchBuilder {
@@ -40,6 +42,7 @@ impl BatchBuilder {
             base_timestamp: NO_TIMESTAMP,
             max_timestamp: NO_TIMESTAMP,
             compressor: Compressor::default(),
+            compressed: Vec::new(),
         }
     }
 
@@ -57,27 +60,17 @@ impl BatchBuilder {
         self.max_timestamp = self.max_timestamp.max(timestamp);
         let attributes = 0;
         let timestamp_delta = timestamp.wrapping_sub(self.base_timestamp);
-        let offset_delta = i64::from(self.record_count);
-        let header_count = headers.len() as i64;
-        let header_fields =
-            headers.iter().flat_map(|&(name, value)| [Some(name.as_bytes()), value]);
-        let length = size_of::<u8>()
-            + varint::signed_bytes(timestamp_delta)
-            + varint::signed_bytes(offset_delta)
-            + field_bytes(key)
-            + field_bytes(value)
-            + varint::signed_bytes(header_count)
-            + header_fields.clone().map(field_bytes).sum::<usize>();
+        let length = fields_bytes(timestamp_delta, self.record_count, key, value, headers);
 
         let out = &mut self.plain;
         varint::put_signed(out, length as i64);
         out.put_u8(attributes);
         varint::put_signed(out, timestamp_delta);
-        varint::put_signed(out, offset_delta);
+        varint::put_signed(out, self.record_count.into());
         put_field(out, key);
         put_field(out, value);
-        varint::put_signed(out, header_count);
-        header_fields.for_each(|field| put_field(out, field));
+        varint::put_signed(out, headers.len() as i64);
+        header_fields(headers).for_each(|field| put_field(out, field));
         self.record_count += 1;
     }
 
@@ -92,19 +85,36 @@ impl BatchBuilder {
 
     /// Returns the batch and starts the next one.
     pub fn finish(&mut self, codec: Codec, producer: Option<ProducerStamp>) -> Bytes {
-        let mut batch = if codec == Codec::None {
-            // Hand the buffer over instead of copying it. The next batch is likely to be as large.
-            let next = Vec::with_capacity(self.plain.len());
-            std::mem::replace(&mut self.plain, next)
-        } else {
-            let mut batch = vec![0; HEADER_BYTES];
-            self.compressor
-                .compress(codec, &self.plain[HEADER_BYTES..], &mut batch)
-                .expect("less than 2 GiB can be compressed in memory");
-            batch
-        };
+        let batch = self.seal(codec, producer);
+        // Hand the buffer over instead of copying it. The next batch is likely to be as large.
+        let batch = std::mem::replace(batch, Vec::with_capacity(batch.len()));
         self.plain.resize(HEADER_BYTES, 0);
+        batch.into()
+    }
 
+    /// Lends the batch to `read` and starts the next one in the same memory.
+    pub fn finish_with<T>(
+        &mut self,
+        codec: Codec,
+        producer: Option<ProducerStamp>,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> T {
+        let result = read(self.seal(codec, producer));
+        self.plain.truncate(HEADER_BYTES);
+        result
+    }
+
+    /// Completes the batch, and returns the buffer that holds it.
+    fn seal(&mut self, codec: Codec, producer: Option<ProducerStamp>) -> &mut Vec<u8> {
+        let batch = if codec == Codec::None {
+            &mut self.plain
+        } else {
+            self.compressed.resize(HEADER_BYTES, 0);
+            self.compressor
+                .compress(codec, &self.plain[HEADER_BYTES..], &mut self.compressed)
+                .expect("less than 2 GiB can be compressed in memory");
+            &mut self.compressed
+        };
         let producer = producer.unwrap_or(NO_PRODUCER);
         let record_count = std::mem::take(&mut self.record_count);
         let mut header = BatchHeader {
@@ -123,8 +133,45 @@ impl BatchBuilder {
         };
         header.seal(&batch[HEADER_BYTES..]);
         batch[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
-        batch.into()
+        batch
     }
+}
+
+/// What [`BatchBuilder::push`] adds to a batch that holds `offset_delta` records.
+#[inline]
+pub fn record_bytes(
+    timestamp_delta: i64,
+    offset_delta: i32,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[(&str, Option<&[u8]>)],
+) -> usize {
+    let length = fields_bytes(timestamp_delta, offset_delta, key, value, headers);
+    varint::signed_bytes(length as i64) + length
+}
+
+#[inline]
+fn fields_bytes(
+    timestamp_delta: i64,
+    offset_delta: i32,
+    key: Option<&[u8]>,
+    value: Option<&[u8]>,
+    headers: &[(&str, Option<&[u8]>)],
+) -> usize {
+    size_of::<u8>()
+        + varint::signed_bytes(timestamp_delta)
+        + varint::signed_bytes(offset_delta.into())
+        + field_bytes(key)
+        + field_bytes(value)
+        + varint::signed_bytes(headers.len() as i64)
+        + header_fields(headers).map(field_bytes).sum::<usize>()
+}
+
+#[inline]
+fn header_fields<'a>(
+    headers: &'a [(&str, Option<&[u8]>)],
+) -> impl Iterator<Item = Option<&'a [u8]>> {
+    headers.iter().flat_map(|&(name, value)| [Some(name.as_bytes()), value])
 }
 
 fn field_length(field: Option<&[u8]>) -> i64 {

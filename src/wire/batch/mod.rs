@@ -10,7 +10,7 @@ mod rejection;
 mod search;
 mod validator;
 
-pub use builder::{BatchBuilder, ProducerStamp};
+pub use builder::{BatchBuilder, ProducerStamp, record_bytes};
 pub use codec::Codec;
 pub use compression::Decompressor;
 pub use error::BatchError;
