@@ -118,6 +118,7 @@ def test_valid_configs_are_accepted_and_echoed(probe: Probe) -> None:
         {"retention.ms": "-1", "retention.bytes": " 1000 "},
         {"min.insync.replicas": "2", "unclean.leader.election.enable": "TRUE"},
         {"min.cleanable.dirty.ratio": "0.25", "delete.retention.ms": "0"},
+        {"max.decompressed.message.bytes": "1000000"},
         {"max.message.bytes": "0", "flush.messages": "1", "preallocate": "true"},
     ]:
         topic = new_topic(probe.new_name(), configs=configs)

@@ -105,8 +105,12 @@ def test_a_session_outlives_its_connection_until_it_is_replaced(probe: Probe) ->
 
 
 @differential(FETCH, since=7)
-def test_a_session_without_partitions_ends(probe: Probe) -> None:
-    probe.check("opened empty", fetch(session_epoch=0))
+def test_a_session_may_start_without_partitions(probe: Probe) -> None:
+    assert Session(probe).step("the first one added", read(probe.create())) == {0: []}
+
+
+@differential(FETCH, since=7)
+def test_a_session_that_forgets_its_last_partition_ends(probe: Probe) -> None:
     topic = probe.create()
     session = Session(probe, read(topic))
     session.step("the last one forgotten", **forgetting(topic, 0))

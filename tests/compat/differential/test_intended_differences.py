@@ -27,6 +27,7 @@ from harness.requests import (
     produce,
     write,
 )
+from harness.transcript import DECOMPRESSION_LIMIT
 from harness.waiting import wait_for
 from harness.wire import PRODUCE, SERVED, SILENT
 
@@ -94,6 +95,9 @@ def gibibyte_of_zeros() -> bytes:
 
 
 def test_klamm_limits_decompression_by_default(either: Probe) -> None:
+    trial = either.call(create_topics(new_topic(either.new_name()), validate_only=True))
+    defaults = {each["name"]: each["value"] for each in trial["topics"][0]["configs"]}
+    assert int(defaults[DECOMPRESSION_LIMIT]) == (64 * MIB if is_klamm(either) else 2**31 - 9)
     reply = either.call(produce(write(either.create(), gibibyte_of_zeros())))
     assert errors(reply) == ({Error.INVALID_RECORD} if is_klamm(either) else set())
 

@@ -17,6 +17,9 @@ SORT_KEYS = ("api_key", "name", "topic", "topic_id", "index", "partition", "part
 CLOCK_FIELDS = {"log_append_time_ms", "max_timestamp", "timestamp"}
 # Ids that a broker hands out, with the lowest real value of each.
 COUNTED_IDS = {"producer_id": 0, "session_id": 1}
+# A topic key whose default is an intended difference, and that source's number in a reply.
+DECOMPRESSION_LIMIT = "max.decompressed.message.bytes"
+DEFAULT_CONFIG = 5
 ABSENT = "<absent>"
 
 _brief = reprlib.Repr()
@@ -66,6 +69,8 @@ class Transcript:
             return "<wording>"
         if value is None:
             return None
+        if name == "value" and struct.get("name") == DECOMPRESSION_LIMIT:
+            return "<own default>" if struct["config_source"] == DEFAULT_CONFIG else value
         if name == "records":
             return self._normalise(read_batches(value), ordered)
         if name == "topic_id":
