@@ -1,9 +1,10 @@
 //! Greedy, deaf and slow clients get bounded memory and descriptors, and others are still served.
 
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::thread;
 use std::time::Duration;
 
+use bytes::Bytes;
 use klamm_wire::messages::FetchRequest;
 
 use crate::harness::records::{numbers, numbers_in};
@@ -83,6 +84,24 @@ fn consumers_that_never_read_hold_bounded_memory() {
 }
 
 #[test]
+fn a_producer_that_never_reads_is_cut_off() {
+    let broker = Broker::started_with(&[
+        ("shard.memory.bytes", "16777216"),
+        ("socket.stall.timeout.ms", "200"),
+    ]);
+    let topic = broker.connect().create_topic("events", 1, &[]);
+    let mut deaf = broker.connect();
+    // Each of these unknown partitions has a reply five times as long as its request.
+    let request = deaf.encode(&requests::produce(&topic, (1..1000).map(|at| (at, Bytes::new()))));
+    let error = (0..20_000).find_map(|_| deaf.stream.write_all(&request).err());
+    let kind = error.expect("the broker took every request").kind();
+    assert!(matches!(kind, ErrorKind::ConnectionReset | ErrorKind::BrokenPipe), "{kind}");
+    broker.wait_for_log("has not read its replies");
+    broker.connect().fill(&topic, 0..1, 8);
+    broker.assert_memory_stayed_under(160 * MIB);
+}
+
+#[test]
 fn a_slow_consumer_gets_its_whole_reply_even_if_the_topic_is_deleted_meanwhile() {
     let stall_timeout = Duration::from_millis(500);
     let mut broker = Broker::started_with(&[("socket.send.buffer.bytes", "65536")]);
@@ -106,4 +125,32 @@ fn a_slow_consumer_gets_its_whole_reply_even_if_the_topic_is_deleted_meanwhile()
         assert!(found.len() >= 2);
         assert_eq!(found, numbers(0..found.len() as i64));
     }
+}
+
+#[test]
+fn few_descriptors_serve_many_partitions_while_extra_connections_wait() {
+    let mut broker = Broker::stopped();
+    broker.set_descriptor_limit(128);
+    broker.start();
+    let topic = broker.connect().create_topic("events", 200, &[]);
+    broker.connect().fill(&topic, 0..4, 4 * KIB);
+    broker.restart();
+
+    let mut client = broker.connect();
+    client.assert_served();
+    let crowd: Vec<_> = (0..200).map(|_| broker.connect()).collect();
+    broker.wait_for_log("ulimit -n");
+    // Enough to need a checkpoint, and so every partition's files.
+    (4..12).for_each(|number| client.fill(&topic, number..number + 1, 4 * KIB));
+    let everything = requests::fetch(&topic, topic.partitions.clone().map(|at| (at, 0)), MIB);
+    for result in Connection::records(client.call(&everything)) {
+        numbers_in(&result.unwrap(), 0);
+    }
+    client.assert_each_partition_holds(&topic, 0..12);
+    client.create_topic("another", 1, &[]);
+
+    // Each one that leaves makes room for the next.
+    crowd.into_iter().for_each(|mut waiting| waiting.assert_served());
+    broker.crash_and_restart();
+    broker.connect().assert_each_partition_holds(&topic, 0..12);
 }

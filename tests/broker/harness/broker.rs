@@ -88,6 +88,10 @@ impl Broker {
         self.set("shard.cpus", &cpus.map(|cpu| cpu.to_string()).collect::<Vec<_>>().join(","));
     }
 
+    pub fn set_descriptor_limit(&mut self, limit: usize) {
+        self.descriptor_limit = Some(limit);
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }
