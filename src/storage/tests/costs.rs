@@ -64,11 +64,15 @@ fn a_tiny_memory_budget_holds_and_reads_pass_from_disk_to_memory() {
 #[test]
 fn a_small_backlog_does_not_pin_large_buffers() {
     for_each_seed(2, |seed| {
-        let settings = Settings { memory_bytes: 2 * MIB, ticks: false, ..Settings::PLAIN };
+        let settings = Settings { memory_bytes: 4 * MIB, ticks: false, ..Settings::PLAIN };
         Simulation::started(seed, settings).run(async |node| {
             for index in 0..24 {
                 let id = node.log_named(&format!("topic-{index}"));
-                node.produce(id, 500 * KIB).await.unwrap();
+                node.append(id, node.next_batch(id, 500 * KIB)).unwrap();
+                // The second batch just misses the first one's write, and shares its last buffer.
+                while node.files_of(id, FileKind::Batches).is_empty() {
+                    node.disk.pause().await;
+                }
                 node.produce(id, 5 * KIB).await.unwrap();
             }
             node.idle(30).await;

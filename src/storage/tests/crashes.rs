@@ -57,6 +57,14 @@ fn bulk_batches_survive_a_crash_at_every_change_to_the_disk() {
 }
 
 #[test]
+fn the_first_start_survives_a_crash_at_every_change_to_the_disk() {
+    for_each_seed(24, |seed| {
+        let settings = Settings { shard_count: 2, journal_bytes: 256 * KIB, ..Settings::PLAIN };
+        Simulation::new(seed, settings).run_watched(Node::start, survives_crash).unwrap();
+    });
+}
+
+#[test]
 fn a_start_survives_a_crash_at_every_change_to_the_disk() {
     for_each_seed(20, |seed| {
         let workload = if seed % 5 == 4 { Workload::BULK } else { Workload::SMALL };

@@ -186,11 +186,12 @@ impl DiskFile for Handle {
         let began = disk.state().tree.moment;
         let flushed = disk.start(true, Some((self, 0..0)), move |state| {
             let result = state.check_fault(Call::Flush, &this.path);
+            let served = state.served_bytes.get(&this.file).copied().unwrap_or(0);
             let file = state.tree.file_mut(this.file);
             if result.is_ok() {
                 file.flush(began)
             } else {
-                file.lose_writes()
+                file.lose_writes(served)
             }
             result
         });

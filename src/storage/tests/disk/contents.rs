@@ -120,10 +120,13 @@ impl Contents {
     }
 
     /// After a failed flush the writes are gone, and the next flush succeeds all the same.
-    pub fn lose_writes(&mut self) {
+    /// Only the page cache still shows what readers were served.
+    pub fn lose_writes(&mut self, served_bytes: usize) {
+        let cached = self.visible.slots(0, served_bytes.div_ceil(BLOCK_BYTES)).to_vec();
         self.unflushed.retain(|(_, change)| !matches!(change, Change::Write { .. }));
         self.visible = self.durable.clone();
         self.unflushed.iter().for_each(|(_, change)| self.visible.apply(change));
+        self.visible.slots(0, cached.len()).clone_from_slice(&cached);
     }
 
     pub fn is_flushed(&self) -> bool {
