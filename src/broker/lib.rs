@@ -11,4 +11,5 @@ mod shard;
 mod start;
 mod topics;
 
+pub use klamm_storage::StorageError;
 pub use start::{Broker, Listening, StartError};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::mpsc;
 
-use klamm_broker::Broker;
+use klamm_broker::{Broker, StorageError};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
@@ -53,8 +53,13 @@ pub fn run(arguments: Arguments) -> Outcome {
     for signal in [SIGTERM, SIGINT] {
         signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))?;
     }
-    broker.stop().map_err(|error| format!("the next start must replay the journal, as {error}"))?;
-    tracing::info!("stopped cleanly");
+    match broker.stop() {
+        Ok(()) => tracing::info!("stopped cleanly"),
+        Err(error @ StorageError::Full { .. }) => {
+            tracing::warn!("stopped, and the next start will replay the journal, as {error}");
+        }
+        Err(error) => return Err(error.into()),
+    }
     Ok(ExitCode::SUCCESS)
 }
 

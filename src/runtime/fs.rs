@@ -21,6 +21,10 @@ pub async fn off_shard<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'sta
     blocking::unblock(call).await
 }
 
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
     /// Reads whole blocks with O_DIRECT.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StorageError {
     /// Passes once there is room.
-    #[error("the disk that holds {path:?} is full\n  Free some space there, or delete a topic.")]
+    #[error("the disk that holds {path:?} is full\n  Free some space there.")]
     Full { path: PathBuf },
     #[error("cannot {action} {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },

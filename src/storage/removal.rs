@@ -32,6 +32,10 @@ impl Store {
             self.commits.stage_deletion(&log);
             self.unless_failed(async {
                 log.changed.until(|| log.state.borrow().deleted).await;
+                match self.discard(&log).await {
+                    Err(StorageError::Full { .. }) => self.release_reserve().await?,
+                    discarded => return discarded,
+                }
                 self.retry_while_full(async || self.discard(&log).await).await
             })
             .await?;

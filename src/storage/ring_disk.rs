@@ -1,30 +1,56 @@
 //! The real disk, through the shard's ring.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fs, io};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use klamm_runtime::fs::{Access, File, off_shard};
+use klamm_runtime::fs::{Access, File, is_out_of_descriptors, off_shard};
+use klamm_runtime::time::sleep;
 
 use crate::disk::{Disk, DiskFile, Entry};
 
 pub struct RingDisk;
 
+const DESCRIPTOR_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
 async fn with_path<T: Send + 'static>(
     path: &Path,
-    call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    call: impl FnOnce(&Path) -> io::Result<T> + Clone + Send + 'static,
 ) -> io::Result<T> {
-    let path = path.to_owned();
-    off_shard(move || call(&path)).await
+    with_descriptor(path, async |path| {
+        let call = call.clone();
+        off_shard(move || call(&path)).await
+    })
+    .await
+}
+
+/// Running out of descriptors says nothing about the disk, and passes, so it is waited out.
+async fn with_descriptor<T>(
+    path: &Path,
+    attempt: impl AsyncFn(PathBuf) -> io::Result<T>,
+) -> io::Result<T> {
+    let mut has_warned = false;
+    loop {
+        match attempt(path.to_owned()).await {
+            Err(error) if is_out_of_descriptors(&error) => {
+                if !std::mem::replace(&mut has_warned, true) {
+                    tracing::warn!("waiting to open {path:?}: {error}; raise `ulimit -n`");
+                }
+                sleep(DESCRIPTOR_RETRY_PAUSE).await;
+            }
+            result => return result,
+        }
+    }
 }
 
 #[async_trait(?Send)]
 impl Disk for RingDisk {
     async fn open(&self, path: &Path, access: Access) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::open(path.to_owned(), access).await?))
+        Ok(Arc::new(with_descriptor(path, |path| File::open(path, access)).await?))
     }
 
     async fn list(&self, directory: &Path) -> io::Result<Vec<Entry>> {

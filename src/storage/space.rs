@@ -1,5 +1,5 @@
 //! Keeps a full disk harmless. Appends stop while there is still room for all that was accepted,
-//! and a reserve file covers the case that something else takes that room.
+//! and a reserve file lets a start or a deletion succeed even if something else takes that room.
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -9,7 +9,7 @@ use klamm_runtime::fs::Access;
 use crate::error::{IoContext, Result, StorageError};
 use crate::layout;
 use crate::store::Store;
-use crate::stream::BLOCK;
+use crate::stream::{BLOCK, align_down};
 
 /// For directories, indexes and the filesystem's own bookkeeping.
 const MARGIN_BYTES: u64 = 2 << 20;
@@ -20,7 +20,7 @@ const MAX_UNMEASURED_BYTES: u64 = 8 << 20;
 pub struct Space {
     /// What may be admitted without measuring again.
     allowance_bytes: Cell<u64>,
-    has_reserve: Cell<bool>,
+    reserved_bytes: Cell<u64>,
     /// How many writes wait for room.
     stalled_writes: Cell<usize>,
     refusing: Cell<bool>,
@@ -40,7 +40,7 @@ impl Store {
     pub(crate) fn admit(&self, bytes: u64) -> Result<()> {
         let space = &self.space;
         if space.allowance_bytes.get() < bytes {
-            let usable = space.has_reserve.get() && !space.is_stalled();
+            let usable = self.has_whole_reserve() && !space.is_stalled();
             let spare = if usable { self.spare_bytes()? } else { 0 };
             let refusing = spare < bytes;
             match (space.refusing.replace(refusing), refusing) {
@@ -58,10 +58,14 @@ impl Store {
     }
 
     /// This shard's share of the free space, less what it has accepted but not yet written.
-    fn spare_bytes(&self) -> Result<u64> {
+    fn unclaimed_bytes(&self) -> Result<u64> {
         let share = self.files.free_bytes()? / self.options.shard_count as u64;
+        Ok(align_down(share.saturating_sub(self.write_behind.backlog_bytes())))
+    }
+
+    fn spare_bytes(&self) -> Result<u64> {
         let next_checkpoint = self.journalled_log_count.get() * BLOCK;
-        Ok(share.saturating_sub(self.write_behind.backlog_bytes() + next_checkpoint + MARGIN_BYTES))
+        Ok(self.unclaimed_bytes()?.saturating_sub(next_checkpoint + MARGIN_BYTES))
     }
 
     fn reserve_path(&self) -> PathBuf {
@@ -73,23 +77,39 @@ impl Store {
         self.options.journal_bytes.min(self.max_backlog_bytes() + MARGIN_BYTES)
     }
 
+    fn has_whole_reserve(&self) -> bool {
+        self.space.reserved_bytes.get() >= self.reserve_bytes()
+    }
+
+    /// Takes what room there is. Even part of the reserve lets the next start write a checkpoint.
     pub(crate) async fn restore_reserve(&self) -> Result<()> {
         let space = &self.space;
-        if space.has_reserve.get()
-            || space.is_stalled()
-            || self.spare_bytes()? < self.reserve_bytes()
-        {
+        if self.has_whole_reserve() || space.is_stalled() {
+            return Ok(());
+        }
+        let target = self.reserve_bytes().min(space.reserved_bytes.get() + self.unclaimed_bytes()?);
+        if target == space.reserved_bytes.get() {
             return Ok(());
         }
         let path = self.reserve_path();
-        let create = async {
+        let grow = async {
             let file = self.files.disk.open(&path, Access::DirectWrite).await?;
-            file.allocate(0, self.reserve_bytes()).await
+            file.allocate(0, target).await
         };
-        match create.await.context("allocate", &path) {
-            Err(StorageError::Full { .. }) => self.files.remove(&path).await,
-            created => created.map(|()| space.has_reserve.set(true)),
+        match grow.await.context("allocate", &path) {
+            Err(StorageError::Full { .. }) => Ok(()),
+            grown => grown.map(|()| space.reserved_bytes.set(target)),
         }
+    }
+
+    /// Only for what frees space. Batches can wait in the journal, and whatever filled the disk
+    /// would take the rest of the reserve.
+    pub(crate) async fn release_reserve(&self) -> Result<()> {
+        self.space.reserved_bytes.set(0);
+        self.space.allowance_bytes.set(0);
+        self.files.remove(&self.reserve_path()).await?;
+        // ext4 hands out freed blocks only once their release is durable.
+        self.files.flush_directory(&self.files.root).await
     }
 
     pub(crate) async fn run_space_checks(&self) -> Result<()> {
@@ -100,8 +120,7 @@ impl Store {
         }
     }
 
-    /// Repeats `attempt` until the disk has room for it, first with the reserve and then on every
-    /// tick. It gives up only at shutdown.
+    /// Repeats `attempt` on every tick until the disk has room for it. It gives up only at shutdown.
     pub(crate) async fn retry_while_full(
         &self,
         attempt: impl AsyncFn() -> Result<()>,
@@ -111,12 +130,6 @@ impl Store {
             match attempt().await {
                 Err(StorageError::Full { .. }) => space.allowance_bytes.set(0),
                 result => return result,
-            }
-            if space.has_reserve.take() {
-                self.files.remove(&self.reserve_path()).await?;
-                // ext4 hands out freed blocks only once their release is durable.
-                self.files.flush_directory(&self.files.root).await?;
-                continue;
             }
             if self.closing.get() {
                 return Err(self.full());

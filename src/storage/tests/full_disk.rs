@@ -77,9 +77,10 @@ fn a_disk_that_klamm_fills_serves_reads_restarts_and_recovers_by_deletion() {
 }
 
 #[test]
-fn the_reserve_finishes_what_was_accepted_when_a_stranger_fills_the_disk() {
+fn the_reserve_lets_klamm_start_however_often_a_stranger_fills_the_disk() {
     for_each_seed(8, |seed| {
-        let mut simulation = started(seed, 64 * MIB);
+        let settings = Settings { memory_bytes: 8 * MIB, ticks: true, ..Settings::PLAIN };
+        let mut simulation = Simulation::started(seed, settings);
         simulation.run(async |node| {
             MIXED.run(node).await.unwrap();
             let id = node.log_named("topic-0");
@@ -89,9 +90,15 @@ fn the_reserve_finishes_what_was_accepted_when_a_stranger_fills_the_disk() {
             assert!(answer.is_ok() || is_full(&answer));
             node.idle(20).await;
             assert!(is_full(&node.produce(id, 1).await));
-            node.audit().await;
+            read_everything(node).await;
         });
-        simulation.node.restarted(simulation.node.any_crash());
+        for _ in 0..3 {
+            simulation.node.disk.leave_free(0);
+            let mut next = Simulation::after(&simulation.node, simulation.node.any_crash());
+            next.run(Node::start).unwrap();
+            next.run(async |node| node.audit().await);
+            simulation = next;
+        }
         simulation.run(async |node| {
             node.disk.leave_free(64 * MIB);
             writes_resume(node, node.log_named("topic-0")).await;
