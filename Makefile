@@ -1,5 +1,7 @@
-# Arguments for `klamm serve` under `make run`, and for pytest under `make compat`.
+# Arguments for `klamm serve` under `make run`, for `make bench`, and for pytest under `make compat`.
 ARGS ?=
+# The rows of `make scoreboard`, as in ROWS=ping,small. It takes ARGS too.
+ROWS ?=
 # The binary that `make compat` tests. Only the default is built for you.
 KLAMM ?= $(DEBUG_BINARY)
 # `make compat SUBJECT=kafka` puts a second Kafka in Klamm's place, to check the suite itself.
@@ -12,13 +14,20 @@ VENV := $(TOOLS)/venv
 # Without -modcacherw, `cargo clean` could not remove Go's modules.
 GO := GOMODCACHE="$(TOOLS)/go-modules" GOFLAGS="-modcacherw -buildvcs=false" go -C $(SUITE)/drivers/go
 
-.PHONY: build run test lint compat compat-tools compat-lint $(DEBUG_BINARY)
+.PHONY: build run bench scoreboard test lint compat compat-tools compat-lint $(DEBUG_BINARY)
 
 build:
 	cargo build --release --locked
 
 run: build
 	@exec target/release/klamm serve $(ARGS)
+
+bench: build
+	@exec target/release/klamm bench $(ARGS)
+
+scoreboard:
+	cargo build --release --locked -p klamm -p klamm-scoreboard
+	@exec target/release/klamm-scoreboard $(if $(ROWS),--rows=$(ROWS)) $(ARGS)
 
 test:
 	cargo test --workspace --locked

@@ -1,5 +1,6 @@
 //! Arguments and output. The work is done in the library crates.
 
+mod bench;
 mod serve;
 
 use std::process::ExitCode;
@@ -18,11 +19,14 @@ struct Arguments {
 enum Command {
     /// Run a broker
     Serve(serve::Arguments),
+    /// Measure the latency and throughput of Klamm or of any Kafka broker
+    Bench(Box<bench::Arguments>),
 }
 
 pub fn run() -> ExitCode {
     let result = match Arguments::parse().command {
         Command::Serve(arguments) => serve::run(arguments),
+        Command::Bench(arguments) => bench::run(*arguments),
     };
     result.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -100,6 +100,11 @@ impl Connection {
         &self.address
     }
 
+    /// Allows each reply this much more time, for requests that ask the broker to wait.
+    pub(crate) fn extend_timeout(&mut self, wait: Duration) {
+        self.options.timeout += wait;
+    }
+
     /// The highest version of `R` that both sides know.
     pub fn version<R: Request>(&self) -> Result<i16, ClientError> {
         let served = self.served.iter().find(|(key, ..)| *key == R::KEY);

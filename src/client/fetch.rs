@@ -19,7 +19,7 @@ const NO_SESSION: i32 = 0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct FetchLimits {
-    /// How long the broker may wait for records. It must be less than the connection's timeout.
+    /// How long the broker may wait for records, on top of the connection's timeout.
     pub max_wait: Duration,
     pub response_bytes: i32,
     pub partition_bytes: i32,
@@ -60,7 +60,8 @@ pub struct Fetched {
 }
 
 impl Fetcher {
-    pub fn new(connection: Connection, limits: FetchLimits) -> Self {
+    pub fn new(mut connection: Connection, limits: FetchLimits) -> Self {
+        connection.extend_timeout(limits.max_wait);
         let (topics, slots, moved) = Default::default();
         Self { connection, limits, topics, slots, moved, session_id: NO_SESSION, session_epoch: 0 }
     }

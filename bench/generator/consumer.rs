@@ -1,0 +1,245 @@
+//! One consumer: it fetches its share of a topic's partitions, and times and checks every record.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures::future::{Either, select, try_join_all};
+use klamm_client::{Client, ClientError, FetchLimits, Fetched, Fetcher, LogEdge};
+use klamm_runtime::{time, yield_now};
+use klamm_wire::batch::{BatchError, BatchHeader};
+use klamm_wire::{ErrorCode, Offset};
+
+use super::Target;
+use super::audit::Reading;
+use super::routes::RETRY_PAUSE;
+use super::stamp::{STAMP_HEADER, Stamp};
+use super::worker::Worker;
+
+/// The defaults of Kafka's consumer.
+const LIMITS: FetchLimits = FetchLimits {
+    max_wait: Duration::from_millis(500),
+    response_bytes: 50 << 20,
+    partition_bytes: 1 << 20,
+};
+const MAX_PLAIN_BATCH_BYTES: usize = 256 << 20;
+/// After checking this much, it lets the shard's other tasks take a turn.
+const TURN_BYTES: usize = 128 << 10;
+
+struct Consumer<'a> {
+    worker: &'a Worker,
+    topic: usize,
+    target: &'a Target,
+    partitions: Vec<Assigned>,
+    /// Whether the coordinator still waits for it to connect.
+    is_awaited: Cell<bool>,
+}
+
+struct Assigned {
+    index: usize,
+    position: Cell<Offset>,
+    reading: RefCell<Reading>,
+}
+
+pub async fn run(worker: Rc<Worker>, topic: usize, member: usize) {
+    let plan = &worker.plan;
+    let target = &plan.targets[topic];
+    let partitions =
+        (member..target.starts.len()).step_by(plan.readers().1).map(|index| Assigned {
+            index,
+            position: Cell::new(target.starts[index]),
+            reading: RefCell::new(Reading::new(topic, index)),
+        });
+    let is_awaited = Cell::new(plan.workload.consumers > 0);
+    let consumer =
+        Consumer { worker: &worker, topic, target, partitions: partitions.collect(), is_awaited };
+    worker.until_closed(consumer.read_to_the_end()).await;
+    let readings = consumer.partitions.into_iter().map(|assigned| assigned.reading.into_inner());
+    worker.readings.borrow_mut().extend(readings);
+    plan.consuming.finish_one();
+}
+
+impl Consumer<'_> {
+    async fn read_to_the_end(&self) {
+        let plan = &self.worker.plan;
+        self.worker.changed.until(|| plan.reading.load(SeqCst)).await;
+        let finished = async {
+            self.worker.changed.until(|| plan.ends.get().is_some()).await;
+            let ends = &plan.ends.wait()[self.topic];
+            let is_behind = |assigned: &Assigned| assigned.position.get() < ends[assigned.index];
+            // Positions move only in this task, so it is polled again whenever they have.
+            poll_fn(|_| {
+                if self.partitions.iter().any(is_behind) { Poll::Pending } else { Poll::Ready(()) }
+            })
+            .await;
+        };
+        select(pin!(self.follow_leaders()), pin!(finished)).await;
+    }
+
+    async fn follow_leaders(&self) {
+        let Worker { routes, changed, plan, .. } = self.worker;
+        loop {
+            let generation = routes.generation();
+            let rerouted = pin!(changed.until(|| routes.generation() != generation));
+            let Either::Left((Err(error), _)) = select(pin!(self.fetch_from_all()), rerouted).await
+            else {
+                continue;
+            };
+            let is_out_of_range = error.code() == Some(ErrorCode::OffsetOutOfRange);
+            if self.is_awaited.get() || !(error.is_passing() || is_out_of_range) {
+                plan.fail(&error);
+            }
+            self.worker.count_error(error.name());
+            if is_out_of_range && let Err(error) = self.move_into_range().await {
+                self.worker.count_error(error.name());
+            }
+            time::sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn fetch_from_all(&self) -> Result<(), ClientError> {
+        let routes = &self.worker.routes;
+        let mut sessions = Vec::new();
+        for broker in 0..routes.broker_count() {
+            let is_led = |assigned: &&Assigned| routes.leader(self.topic, assigned.index) == broker;
+            let slots: Vec<_> = self.partitions.iter().filter(is_led).collect();
+            if !slots.is_empty() {
+                let connection = self.worker.open(&routes.address(broker)).await?;
+                sessions.push(self.fetch_from(Fetcher::new(connection, LIMITS), slots));
+            }
+        }
+        if self.is_awaited.replace(false) {
+            self.worker.plan.connecting.finish_one();
+        }
+        try_join_all(sessions).await?;
+        // Only a consumer without partitions gets here.
+        std::future::pending().await
+    }
+
+    async fn fetch_from(
+        &self,
+        mut fetcher: Fetcher,
+        slots: Vec<&Assigned>,
+    ) -> Result<(), ClientError> {
+        let plan = &self.worker.plan;
+        for assigned in &slots {
+            fetcher.assign(&self.target.topic, assigned.index as i32, assigned.position.get());
+        }
+        loop {
+            let has_records = |assigned: &&Assigned| {
+                self.target.known_end(assigned.index) > assigned.position.get()
+            };
+            let records_were_ready = slots.iter().any(has_records);
+            let sent_us = plan.now_us();
+            let answers = fetcher.fetch().await?;
+            let arrived_us = plan.now_us();
+            if sent_us >= plan.measure_from_us() {
+                self.worker.tally.borrow_mut().fetched(records_were_ready, arrived_us - sent_us);
+            }
+            let mut turn_bytes = 0;
+            for answer in answers {
+                let assigned = slots[answer.slot];
+                self.take_answer(assigned, &answer, arrived_us, &mut turn_bytes).await?;
+                fetcher.seek(answer.slot, assigned.position.get());
+            }
+        }
+    }
+
+    async fn take_answer(
+        &self,
+        assigned: &Assigned,
+        answer: &Fetched,
+        arrived_us: u64,
+        turn_bytes: &mut usize,
+    ) -> Result<(), ClientError> {
+        let place = || {
+            format!(
+                "{:?}, partition {}, offset {}",
+                self.target.topic.name,
+                assigned.index,
+                assigned.position.get()
+            )
+        };
+        if let Some(code) = answer.error {
+            return Err(ClientError::Refused {
+                action: format!("fetch {}", place()),
+                code,
+                message: None,
+            });
+        }
+        self.target.extend_to(assigned.index, answer.high_watermark);
+        for batch in klamm_client::batches(&answer.records) {
+            *turn_bytes += batch
+                .and_then(|(header, bytes)| self.take_batch(assigned, &header, bytes, arrived_us))
+                .map_err(|error| ClientError::Malformed(format!("at {}, {error}", place())))?;
+            if *turn_bytes >= TURN_BYTES {
+                *turn_bytes = 0;
+                yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the bytes of the values that it read.
+    fn take_batch(
+        &self,
+        assigned: &Assigned,
+        header: &BatchHeader,
+        bytes: &[u8],
+        arrived_us: u64,
+    ) -> Result<usize, BatchError> {
+        let Worker { plan, decompressor, tally, recent, .. } = self.worker;
+        let (mut tally, mut recent) = (tally.borrow_mut(), recent.borrow_mut());
+        let mut reading = assigned.reading.borrow_mut();
+        let position = assigned.position.get();
+        let (is_timed, measure_from_us) = (plan.workload.consumers > 0, plan.measure_from_us());
+        let mut value_bytes = 0;
+        for record in decompressor.borrow_mut().records(bytes, MAX_PLAIN_BATCH_BYTES)? {
+            let mut record = record?;
+            let carrier = if plan.values.hold_stamps {
+                record.value
+            } else {
+                record
+                    .headers
+                    .find(|(name, _)| *name == STAMP_HEADER.as_bytes())
+                    .and_then(|(_, value)| value)
+            };
+            let stamp = carrier.and_then(|carrier| Stamp::read(carrier, plan.tag));
+            let Some(stamp) = stamp.filter(|_| record.offset >= position) else { continue };
+            reading.see(stamp.producer, stamp.number);
+            value_bytes += record.value.map_or(0, <[u8]>::len);
+            recent.consumed += 1;
+            if is_timed {
+                let latency_us = arrived_us.saturating_sub(stamp.due_us);
+                recent.end_to_end.record(latency_us, 1);
+                if stamp.due_us >= measure_from_us {
+                    tally.end_to_end.record(latency_us, 1);
+                }
+            }
+        }
+        recent.consumed_bytes += value_bytes as u64;
+        tally.last_read_us = arrived_us;
+        assigned.position.set(position.max(header.next_offset()));
+        Ok(value_bytes.max(bytes.len()))
+    }
+
+    /// Skips what retention has deleted, or goes back to the end of a log that was cut.
+    async fn move_into_range(&self) -> Result<(), ClientError> {
+        let plan = &self.worker.plan;
+        let mut client = Client::connect(plan.bootstrap.clone(), plan.options()).await?;
+        let (_, starts) = client.offsets(&self.target.topic.name, LogEdge::Start).await?;
+        let (_, ends) = client.offsets(&self.target.topic.name, LogEdge::End).await?;
+        for assigned in &self.partitions {
+            if let (Some(&start), Some(&end)) =
+                (starts.get(assigned.index), ends.get(assigned.index))
+            {
+                assigned.position.update(|position| position.min(end).max(start));
+            }
+        }
+        Ok(())
+    }
+}
