@@ -185,6 +185,14 @@ fn every_kind_of_record_and_acknowledgement_is_checked() {
 }
 
 #[test]
+fn precompressed_batches_are_accepted_and_checked_when_they_come_round_again() {
+    let (_broker, setup) = start_broker(&[]);
+    let settings = "precompress=true compression=lz4 consumers=0 producers=2 throughput=-1";
+    let results = run(&setup, &format!("{settings} num-records=5000"));
+    assert_eq!((results.records, faults(&results), results.errors.len()), (5000, [0; 3], 0));
+}
+
+#[test]
 fn the_maximum_rate_stops_at_the_data_limit() {
     let (_broker, setup) = start_broker(&[]);
     let results = run(&setup, "throughput=-1 duration=10m data-limit=8MiB max-request-size=64KiB");

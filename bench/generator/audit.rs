@@ -49,13 +49,20 @@ impl Reading {
             if number > track.next {
                 track.gaps.insert(track.next..number);
             }
-            track.next = number + 1;
+            track.next = number.saturating_add(1);
         } else if track.gaps.contains(&number) {
             track.gaps.remove(number..number + 1);
             self.reordered += 1;
         } else {
             self.duplicated += 1;
         }
+    }
+
+    /// The number nearest to the producer's next that has this sequence, which wraps at 31 bits.
+    pub fn number_of(&self, producer: u32, sequence: i32) -> u64 {
+        let next = self.tracks.get(&producer).map_or(0, |track| track.next);
+        let ahead = sequence.wrapping_sub(next as i32) << 1 >> 1;
+        next.saturating_add_signed(ahead.into())
     }
 
     fn lost(&self, ledger: &Ledger) -> u64 {
@@ -135,6 +142,16 @@ mod tests {
     #[test]
     fn a_record_that_was_never_acknowledged_is_not_lost() {
         assert_eq!(faults(&[&[0, 3]], Some(2..5)), (1, 0, 0));
+    }
+
+    #[test]
+    fn sequences_are_followed_across_their_wrap() {
+        let mut reading = Reading::new(0, 0);
+        reading.see(7, (1 << 31) + 4);
+        assert_eq!(
+            [9, i32::MAX].map(|sequence| reading.number_of(7, sequence)),
+            [(1 << 31) + 9, (1 << 31) - 1]
+        );
     }
 
     #[test]

@@ -17,7 +17,7 @@ use klamm_wire::{ErrorCode, Offset};
 use super::Target;
 use super::audit::Reading;
 use super::routes::RETRY_PAUSE;
-use super::stamp::{STAMP_HEADER, Stamp};
+use super::stamp::{Carrier, STAMP_HEADER, Stamp};
 use super::worker::Worker;
 
 /// The defaults of Kafka's consumer.
@@ -197,18 +197,25 @@ impl Consumer<'_> {
         let mut reading = assigned.reading.borrow_mut();
         let position = assigned.position.get();
         let (is_timed, measure_from_us) = (plan.workload.consumers > 0, plan.measure_from_us());
+        let producer = plan.producers_by_id.get(&header.producer_id);
+        let by_batch =
+            producer.map(|&producer| (producer, reading.number_of(producer, header.base_sequence)));
         let mut value_bytes = 0;
         for record in decompressor.borrow_mut().records(bytes, MAX_PLAIN_BATCH_BYTES)? {
             let mut record = record?;
-            let carrier = if plan.values.hold_stamps {
-                record.value
-            } else {
-                record
+            let read = |bytes: Option<&[u8]>| Stamp::read(bytes?, plan.tag);
+            let stamp = match plan.values.carrier {
+                Carrier::Value => read(record.value),
+                Carrier::Header => record
                     .headers
                     .find(|(name, _)| *name == STAMP_HEADER.as_bytes())
-                    .and_then(|(_, value)| value)
+                    .and_then(|(_, value)| read(value)),
+                Carrier::Batch => by_batch.map(|(producer, first_number)| {
+                    let number =
+                        first_number.wrapping_add_signed(record.offset - header.base_offset);
+                    Stamp { producer, number, due_us: 0 }
+                }),
             };
-            let stamp = carrier.and_then(|carrier| Stamp::read(carrier, plan.tag));
             let Some(stamp) = stamp.filter(|_| record.offset >= position) else { continue };
             reading.see(stamp.producer, stamp.number);
             value_bytes += record.value.map_or(0, <[u8]>::len);

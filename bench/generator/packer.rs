@@ -3,13 +3,16 @@
 //! So a waiting record costs 16 bytes whatever its size, and one builder and one compressor serve
 //! all of a shard's producers.
 
+use std::collections::VecDeque;
+
 use klamm_client::ProduceFrame;
-use klamm_wire::batch::{self, BatchBuilder, Codec, ProducerStamp};
+use klamm_wire::batch::{self, BatchBuilder, BatchHeader, Codec, HEADER_BYTES, ProducerStamp};
 
 use super::accumulator::Batch;
 use super::partitioner::{KEY_BYTES, key_bytes};
-use super::stamp::{STAMP_BYTES, STAMP_HEADER, Stamp};
+use super::stamp::{Carrier, STAMP_BYTES, STAMP_HEADER, Stamp};
 use super::{Plan, Values};
+use crate::results::Closed;
 use crate::workload::{Keys, Workload};
 
 /// Up to this size a batch is copied into the request, which saves an allocation.
@@ -19,6 +22,8 @@ const ESTIMATE_MARGIN: f64 = 1.05;
 const MAX_EXPANSION: f64 = 64.0;
 const MAX_SAMPLE_BYTES: usize = 1 << 20;
 const MAX_PLAIN_BATCH_BYTES: usize = 128 << 20;
+/// Precompressed batches repeat after this much.
+const REUSED_BYTES: usize = 1 << 20;
 
 pub struct Packer {
     values: Values,
@@ -27,6 +32,9 @@ pub struct Packer {
     has_keys: bool,
     /// How many bytes before compression make one byte after it.
     expansion: f64,
+    /// Precompressed batches. Only full ones are reused, and those all have as many records.
+    reused: VecDeque<(BatchHeader, Vec<u8>)>,
+    reused_bytes: usize,
 }
 
 impl Packer {
@@ -37,6 +45,8 @@ impl Packer {
             codec: workload.compression,
             has_keys: workload.keys != Keys::None,
             expansion: 1.0,
+            reused: VecDeque::new(),
+            reused_bytes: 0,
         };
         if packer.codec != Codec::None {
             // Larger batches compress better, so the first estimate is refined.
@@ -59,7 +69,7 @@ impl Packer {
         let value = self.values.get(value);
         let key = self.has_keys.then_some(&[0; KEY_BYTES][..]);
         let header = [(STAMP_HEADER, Some(&[0; STAMP_BYTES][..]))];
-        let headers = if self.values.hold_stamps { &[][..] } else { &header };
+        let headers = if self.values.carrier == Carrier::Header { &header[..] } else { &[] };
         (value.len(), batch::record_bytes(0, position as i32, key, Some(value), headers))
     }
 
@@ -73,18 +83,33 @@ impl Packer {
     ) -> usize {
         let first_due_us = batch.records.first().map_or(0, |record| record.due_us);
         let timestamp_ms = ((plan.epoch_unix_us + first_due_us) / 1000) as i64;
+        let base_sequence = batch.first_number as i32 & i32::MAX;
+        let ids = plan.producer_ids.get(producer);
+        let stamp = ids.map(|&(id, epoch)| ProducerStamp { id, epoch, base_sequence });
+        let partition = batch.partition as i32;
+        let is_reusable =
+            self.values.carrier == Carrier::Batch && batch.closed == Some(Closed::Full);
+        if is_reusable
+            && let Some(stamp) = stamp
+            && let Some(bytes) = self.reuse(batch.records.len(), timestamp_ms, stamp)
+        {
+            frame.copy(partition, bytes);
+            return bytes.len();
+        }
         for (position, record) in (0..).zip(&batch.records) {
             let number = batch.first_number + u64::from(position);
             let stamp = Stamp { producer: producer as u32, number, due_us: record.due_us };
             let value = batch.first_value.wrapping_add(position);
             self.push(timestamp_ms, record.key, value, stamp.to_bytes(plan.tag));
         }
-        let base_sequence = batch.first_number as i32 & i32::MAX;
-        let ids = plan.producer_ids.get(producer);
-        let stamp = ids.map(|&(id, epoch)| ProducerStamp { id, epoch, base_sequence });
-        let partition = batch.partition as i32;
-        if self.codec != Codec::None || self.builder.len_bytes() <= MAX_COPIED_BYTES {
+        if is_reusable || self.codec != Codec::None || self.builder.len_bytes() <= MAX_COPIED_BYTES
+        {
             return self.builder.finish_with(self.codec, stamp, |bytes| {
+                if is_reusable && self.reused_bytes < REUSED_BYTES {
+                    let header = BatchHeader::parse(bytes).expect("it was just built");
+                    self.reused.push_back((header, bytes.into()));
+                    self.reused_bytes += bytes.len();
+                }
                 frame.copy(partition, bytes);
                 bytes.len()
             });
@@ -95,18 +120,33 @@ impl Packer {
         size_bytes
     }
 
+    /// The next batch of the pool under a new header, once the pool is complete.
+    fn reuse(&mut self, records: usize, timestamp_ms: i64, stamp: ProducerStamp) -> Option<&[u8]> {
+        if self.reused_bytes < REUSED_BYTES {
+            return None;
+        }
+        self.reused.rotate_left(1);
+        let (header, bytes) =
+            self.reused.back_mut().filter(|(header, _)| header.record_count as usize == records)?;
+        (header.base_timestamp, header.max_timestamp) = (timestamp_ms, timestamp_ms);
+        (header.producer_id, header.producer_epoch) = (stamp.id, stamp.epoch);
+        header.base_sequence = stamp.base_sequence;
+        header.seal(&bytes[HEADER_BYTES..]);
+        bytes[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
+        Some(bytes)
+    }
+
     #[inline]
     fn push(&mut self, timestamp_ms: i64, key: u32, value: u32, stamp: [u8; STAMP_BYTES]) {
         let key = key_bytes(key);
         let key = self.has_keys.then_some(&key[..]);
-        if self.values.hold_stamps {
-            let value = self.values.get_mut(value);
+        let (carrier, header) = (self.values.carrier, [(STAMP_HEADER, Some(&stamp[..]))]);
+        let value = self.values.get_mut(value);
+        if carrier == Carrier::Value {
             value[..STAMP_BYTES].copy_from_slice(&stamp);
-            self.builder.push(timestamp_ms, key, Some(value), &[]);
-        } else {
-            let headers = [(STAMP_HEADER, Some(&stamp[..]))];
-            self.builder.push(timestamp_ms, key, Some(self.values.get(value)), &headers);
         }
+        let headers = if carrier == Carrier::Header { &header[..] } else { &[] };
+        self.builder.push(timestamp_ms, key, Some(value), headers);
     }
 
     fn sample_expansion(&mut self, plain_bytes: usize) -> f64 {

@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::stamp::STAMP_BYTES;
+use super::stamp::{Carrier, STAMP_BYTES};
 use crate::BenchError;
 use crate::workload::{Codec, Payload, Workload};
 
@@ -29,15 +29,18 @@ const WORDS: [&str; 16] = [
 pub struct Values {
     bytes: Vec<u8>,
     ranges: Vec<Range<u32>>,
-    /// Whether stamps overwrite the start of each value. If not, they travel in a header.
-    pub hold_stamps: bool,
+    pub(super) carrier: Carrier,
 }
 
 impl Values {
     pub fn new(workload: &Workload) -> Result<Self, BenchError> {
         let size = workload.record_bytes;
-        let hold_stamps = workload.payload == Payload::Random && size >= STAMP_BYTES;
-        let mut values = Self { bytes: Vec::new(), ranges: Vec::new(), hold_stamps };
+        let carrier = match workload.payload {
+            _ if workload.precompress => Carrier::Batch,
+            Payload::Random if size >= STAMP_BYTES => Carrier::Value,
+            _ => Carrier::Header,
+        };
+        let mut values = Self { bytes: Vec::new(), ranges: Vec::new(), carrier };
         let is_plain = workload.compression == Codec::None;
         let pool_bytes = if is_plain { PLAIN_POOL_BYTES } else { COMPRESSED_POOL_BYTES };
         let count = pool_bytes.div_ceil(size.max(1)).min(MAX_POOL_VALUES);
@@ -171,6 +174,6 @@ mod tests {
             [values.get(2), values.get(3)],
             [&b"one"[..], b"the second, longer than a stamp"]
         );
-        assert!(!values.hold_stamps);
+        assert_eq!(values.carrier, Carrier::Header);
     }
 }

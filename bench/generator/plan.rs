@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use klamm_client::{Options, Topic};
 use klamm_wire::Offset;
+use rustc_hash::FxHashMap;
 
 use super::Values;
 use crate::workload::Workload;
@@ -22,6 +23,8 @@ pub struct Plan {
     pub targets: Vec<Target>,
     /// An id and its epoch for each producer, if they are idempotent.
     pub producer_ids: Vec<(i64, i16)>,
+    /// Empty unless records are told by their batch's producer id.
+    pub producers_by_id: FxHashMap<i64, u32>,
     pub shard_count: usize,
     /// Tells this load's records from others in the same topic.
     pub tag: u32,
@@ -120,7 +123,9 @@ impl Plan {
         let producers = workload.all_producers();
         let (subscriptions, members) = readers(&workload, shard_count);
         let consumers = targets.len() * subscriptions * members;
+        let ids = producer_ids.iter().filter(|_| workload.precompress).map(|&(id, _)| id);
         Self {
+            producers_by_id: ids.zip(0..).collect(),
             values,
             bootstrap,
             targets,

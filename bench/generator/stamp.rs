@@ -4,6 +4,16 @@ pub const STAMP_BYTES: usize = 16;
 /// The header that holds the stamp when the value must stay as it is.
 pub const STAMP_HEADER: &str = "k";
 
+/// Where a load's records carry their stamps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Carrier {
+    /// Over the start of the value.
+    Value,
+    Header,
+    /// They have none, so that batches can be reused. A batch's producer id and sequence stand in.
+    Batch,
+}
+
 const TAG_BITS: u32 = 24;
 const PRODUCER_BITS: u32 = 20;
 const NUMBER_BITS: u32 = 40;

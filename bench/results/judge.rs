@@ -218,7 +218,7 @@ fn pauses(results: &Results) -> Option<String> {
         }
     };
     Some(format!(
-        "The generator's whole machine or CPU paused {how_often}. The figures include that, and it is not the broker's doing."
+        "The generator's whole machine or CPU paused {how_often}. The figures include that."
     ))
 }
 

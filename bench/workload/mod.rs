@@ -57,6 +57,7 @@ pub struct Workload {
     pub acks: Acks,
     pub idempotence: Option<bool>,
     pub compression: Codec,
+    pub precompress: bool,
     pub batch_bytes: usize,
     pub linger: Duration,
     pub max_in_flight: usize,
@@ -129,6 +130,7 @@ impl Default for Workload {
             acks: Acks::All,
             idempotence: None,
             compression: Codec::None,
+            precompress: false,
             batch_bytes: 16 << 10,
             linger: Duration::ZERO,
             max_in_flight: MAX_IDEMPOTENT_IN_FLIGHT,
@@ -173,7 +175,14 @@ impl Workload {
         let readers = self.subscriptions as u64 * self.consumers.max(1) as u64;
         let (topics, producers) = (self.topics as u64, self.producers as u64);
         let states = topics * self.partitions as u64 * (producers + self.subscriptions as u64);
+        let has_alike_batches =
+            self.keys == Keys::None && matches!(self.payload, Payload::Random | Payload::Json);
         let rules = [
+            (
+                self.precompress
+                    && !(has_alike_batches && self.is_idempotent() && self.consumers == 0),
+                "precompress needs idempotence, 0 consumers, no keys and no payload file; or set it to false",
+            ),
             (
                 self.is_idempotent() && !self.allows_idempotence(),
                 "idempotence needs acks=all and a max-in-flight of at most 5",

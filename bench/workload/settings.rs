@@ -124,6 +124,8 @@ pub const GROUPS: [(&str, &[Setting]); 5] = [
         setting!("compression" "CODEC", "none, gzip, snappy, lz4 or zstd",
             compression = |text| choose(text, &Codec::ALL.map(|codec| (codec.name(), codec))),
             |w| Some(w.compression.to_string())),
+        setting!("precompress" "BOOL", "Resend a pool of compressed batches, so that the codec does not limit the generator",
+            precompress = |text| choose(text, SWITCH), |w| spell(&w.precompress, SWITCH)),
         setting!("batch-size" "SIZE", "The largest batch, after compression",
             batch_bytes = |text| size(text, 0..=MAX_MESSAGE_BYTES), |w| Some(exact_size(w.batch_bytes as u64))),
         setting!("linger-ms" "MS", "How long a batch waits for more records; fractions and units work",

@@ -4,6 +4,7 @@ duration: 5s
 payload: json
 record-size: 200
 compression: zstd
+precompress: true
 batch-size: 16KiB
 linger-ms: 5
 partitions: 16
