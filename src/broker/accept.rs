@@ -25,7 +25,7 @@ pub async fn accept_connections(shard: Rc<Shard>, name: Arc<str>, listener: TcpL
                 continue;
             }
         };
-        let mut slot = shard.node.connections.take();
+        let mut slot = shard.node.connections.take(1);
         if slot.is_none() {
             tracing::warn!("new connections must wait: raise max.connections or `ulimit -n`");
         }
@@ -34,7 +34,7 @@ pub async fn accept_connections(shard: Rc<Shard>, name: Arc<str>, listener: TcpL
                 Some(slot) => break slot,
                 None => sleep(RETRY_PAUSE).await,
             }
-            slot = shard.node.connections.take();
+            slot = shard.node.connections.take(1);
         };
         hand_over(remote, stream, Client::new(address, name.clone(), slot));
         yield_now().await;

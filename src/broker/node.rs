@@ -1,4 +1,4 @@
-//! What all shards of a broker know. Only the counts of slots ever change.
+//! What all shards of a broker know. Only the connection count and the fetch sessions change.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,6 +9,8 @@ use klamm_config::BrokerConfig;
 use klamm_runtime::Remote;
 use uuid::Uuid;
 
+use crate::api::Sessions;
+
 pub struct Node {
     pub config: BrokerConfig,
     pub cluster_id: Uuid,
@@ -17,7 +19,7 @@ pub struct Node {
     /// The log directories that were online at the start.
     pub directories: Vec<Directory>,
     pub connections: Slots,
-    pub fetch_sessions: Slots,
+    pub fetch_sessions: Sessions,
     /// How many files each shard's replies may hold open.
     pub max_reply_files: usize,
     /// Called when the broker cannot go on, with the reason.
@@ -33,22 +35,22 @@ pub struct Directory {
 /// A limit on a count over all shards.
 pub struct Slots(Arc<AtomicUsize>);
 
-/// One of the [`Slots`], free again when dropped.
-pub struct Slot(Arc<AtomicUsize>);
+/// Some of the [`Slots`], free again when dropped.
+pub struct Slot(Arc<AtomicUsize>, usize);
 
 impl Slots {
     pub fn new(count: usize) -> Self {
         Self(Arc::new(count.into()))
     }
 
-    pub fn take(&self) -> Option<Slot> {
-        let taken = self.0.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(1));
-        taken.ok().map(|_| Slot(self.0.clone()))
+    pub fn take(&self, count: usize) -> Option<Slot> {
+        let taken = self.0.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(count));
+        taken.ok().map(|_| Slot(self.0.clone(), count))
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.fetch_add(1, Relaxed);
+        self.0.fetch_add(self.1, Relaxed);
     }
 }

@@ -3,6 +3,8 @@
 use klamm_wire::Offset;
 use serde::{Deserialize, Serialize};
 
+const UNDEFINED_EPOCH: i32 = -1;
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Epochs(Vec<(i32, Offset)>);
 
@@ -22,7 +24,7 @@ impl Epochs {
     /// The newest epoch up to `wanted`, and where it ends. The `current` epoch counts even before
     /// its first record.
     pub fn end_of(&self, wanted: i32, current: i32, log_end: Offset) -> Option<(i32, Offset)> {
-        if wanted < 0 || wanted > current {
+        if wanted == UNDEFINED_EPOCH || wanted > current {
             return None;
         }
         let (older, newer) = self.0.split_at(self.0.partition_point(|&(epoch, _)| epoch <= wanted));

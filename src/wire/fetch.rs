@@ -1,7 +1,8 @@
 //! The Fetch response, encoded around its records so that they are never copied.
 
 use bytes::{BufMut, Bytes};
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::fetch_response::NodeEndpoint;
+use kafka_protocol::protocol::{Encodable, StrBytes};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
@@ -13,7 +14,9 @@ const FIRST_SESSION_VERSION: i16 = 7;
 const FIRST_READ_REPLICA_VERSION: i16 = 11;
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
+pub const FIRST_NODE_ENDPOINTS_VERSION: i16 = 16;
 
+const NODE_ENDPOINTS_TAG: u8 = 0;
 const DIVERGING_EPOCH_TAG: u8 = 0;
 /// The epoch, its end offset and an empty list of tagged fields.
 const DIVERGING_EPOCH_BYTES: u8 = 13;
@@ -29,6 +32,8 @@ pub struct FetchResponse<R> {
     pub error_code: i16,
     pub session_id: i32,
     pub topics: Vec<FetchedTopic<R>>,
+    /// The leaders that partitions point to. Sent from version 16.
+    pub node_endpoints: Vec<NodeEndpoint>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -95,7 +100,7 @@ impl<R> FetchResponse<R> {
         for topic in self.topics {
             frame.put_topic(topic, &len_of);
         }
-        frame.put_no_tags();
+        frame.put_response_tags(&self.node_endpoints);
         frame.into_parts()
     }
 }
@@ -159,6 +164,21 @@ impl<R> Frame<R> {
         if self.is_flexible() {
             self.put_partition_tags(partition.diverging_epoch, partition.current_leader);
         }
+    }
+
+    fn put_response_tags(&mut self, endpoints: &[NodeEndpoint]) {
+        if endpoints.is_empty() || self.version < FIRST_NODE_ENDPOINTS_VERSION {
+            return self.put_no_tags();
+        }
+        let mut field = Vec::new();
+        varint::put_unsigned(&mut field, endpoints.len() as u64 + 1);
+        for endpoint in endpoints {
+            endpoint.encode(&mut field, self.version).expect("this version has every field");
+        }
+        let tag_count = 1;
+        self.fields.put_slice(&[tag_count, NODE_ENDPOINTS_TAG]);
+        varint::put_unsigned(&mut self.fields, field.len() as u64);
+        self.fields.put_slice(&field);
     }
 
     fn put_partition_tags(&mut self, diverging: Option<(i32, i64)>, leader: Option<(i32, i32)>) {

@@ -1,15 +1,19 @@
 use bytes::Bytes;
 use klamm_config::format_uuid;
 use klamm_wire::ErrorCode;
-use klamm_wire::messages::api_versions_response::ApiVersion;
+use klamm_wire::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use klamm_wire::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use klamm_wire::protocol::{Message, VersionRange};
+use klamm_wire::protocol::{Message, StrBytes, VersionRange};
 use klamm_wire::request::decode;
 
 use super::{Reply, Request, SERVED, includes};
 use crate::connection::Disconnect;
 
 const FIRST_SOFTWARE_NAME_VERSION: i16 = 3;
+/// The `metadata.version` from which tools tell what Kafka release a broker behaves like.
+const KAFKA_4_4: i16 = 33;
 
 pub fn handle(request: &Request<'_>, body: Bytes) -> Result<Reply, Disconnect> {
     let version = request.head.version;
@@ -22,10 +26,23 @@ pub fn handle(request: &Request<'_>, body: Bytes) -> Result<Reply, Disconnect> {
         return request.reply(0, &response);
     }
     let response = match check(request, &decode(body, version)?) {
-        Ok(()) => response.with_api_keys(SERVED.map(advertise).into()),
+        Ok(()) => with_features(request, response).with_api_keys(SERVED.map(advertise).into()),
         Err(error) => response.with_error_code(error.code()),
     };
     request.reply(version, &response)
+}
+
+fn with_features(request: &Request<'_>, response: ApiVersionsResponse) -> ApiVersionsResponse {
+    let name = StrBytes::from_static_str("metadata.version");
+    let supported =
+        SupportedFeatureKey::default().with_min_version(KAFKA_4_4).with_max_version(KAFKA_4_4);
+    let finalized = FinalizedFeatureKey::default()
+        .with_min_version_level(KAFKA_4_4)
+        .with_max_version_level(KAFKA_4_4);
+    response
+        .with_supported_features(vec![supported.with_name(name.clone())])
+        .with_finalized_features(vec![finalized.with_name(name)])
+        .with_finalized_features_epoch(request.shard.topics.borrow().metadata.version() as i64)
 }
 
 fn advertise((api, versions): (ApiKey, VersionRange)) -> ApiVersion {

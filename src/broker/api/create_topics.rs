@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use indexmap::IndexMap;
 use klamm_cluster::{MAX_PARTITIONS_PER_REQUEST, NewTopic, Refusal, Topic};
 use klamm_config::{BrokerConfig, ConfigEntry};
 use klamm_wire::ErrorCode;
@@ -14,40 +15,38 @@ const FIRST_DESCRIBING_VERSION: i16 = 5;
 
 pub async fn handle(request: &Request<'_>, body: CreateTopicsRequest) -> CreateTopicsResponse {
     let (shard, config) = (request.shard, &request.shard.node.config);
-    let mut results = Vec::new();
+    let mut results = IndexMap::<&TopicName, CreatableTopicResult>::new();
     let (mut names, mut new_topics) = (Vec::new(), Vec::new());
     let duplicates = repeated(body.topics.iter().map(|topic| &topic.name));
-    for &name in &duplicates {
-        let refusal =
-            Refusal::new(ErrorCode::InvalidRequest, "The request names this topic twice.");
-        results.push(refused(name.clone(), &refusal));
-    }
-    for topic in body.topics.iter().filter(|topic| !duplicates.contains(&topic.name)) {
+    for topic in &body.topics {
         let prepared = match body.topics.len() > MAX_PARTITIONS_PER_REQUEST {
+            _ if duplicates.contains(&topic.name) => {
+                Err(Refusal::new(ErrorCode::InvalidRequest, "The request names this topic twice."))
+            }
             true => Err(Refusal::new(
                 ErrorCode::PolicyViolation,
                 format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions."),
             )),
             false => prepare(config, topic),
         };
+        let result = results.entry(&topic.name).or_default();
         match prepared {
             Ok(new_topic) => {
-                names.push(topic.name.clone());
+                names.push(&topic.name);
                 new_topics.push(new_topic);
             }
-            Err(refusal) => results.push(refused(topic.name.clone(), &refusal)),
+            Err(refusal) => *result = refused(&refusal),
         }
     }
 
     let outcome = shard.node.controller.create_topics(new_topics, body.validate_only).await;
     shard.await_published(outcome.version).await;
     for (name, result) in names.into_iter().zip(outcome.results) {
-        results.push(match result {
-            Ok(topic) => created(request, &topic).with_name(name),
-            Err(refusal) => refused(name, &refusal),
-        });
+        results[name] =
+            result.map_or_else(|refusal| refused(&refusal), |topic| created(request, &topic));
     }
-    CreateTopicsResponse::default().with_topics(results)
+    let results = results.into_iter().map(|(name, result)| result.with_name(name.clone()));
+    CreateTopicsResponse::default().with_topics(results.collect())
 }
 
 /// Checks what the controller does not, and fills in this broker's defaults.
@@ -79,9 +78,8 @@ fn prepare(config: &BrokerConfig, topic: &CreatableTopic) -> Result<NewTopic, Re
     })
 }
 
-fn refused(name: TopicName, refusal: &Refusal) -> CreatableTopicResult {
+fn refused(refusal: &Refusal) -> CreatableTopicResult {
     CreatableTopicResult::default()
-        .with_name(name)
         .with_error_code(refusal.code.code())
         .with_error_message(message(&refusal.message))
 }

@@ -30,9 +30,14 @@ pub async fn handle(request: &Request<'_>, body: DeleteTopicsRequest) -> DeleteT
     let mut responses = Vec::new();
     let (mut accepted, mut targets) = (Vec::new(), Vec::new());
     for named in distinct {
-        let is_repeated = duplicates.contains(named)
-            || id_of(named).is_some_and(|id| named_both_ways.contains(&id));
-        match target(request, named, is_repeated) {
+        if let Some(id) = id_of(named).filter(|id| named_both_ways.contains(id)) {
+            // One result, with the name and the id, answers both entries.
+            if let (Some(name), Err(refusal)) = (&named.0, target(request, named, true)) {
+                responses.push(refused(&(Some(name.clone()), id), &refusal));
+            }
+            continue;
+        }
+        match target(request, named, duplicates.contains(named)) {
             Ok(target) => {
                 accepted.push(named);
                 targets.push(target);

@@ -7,14 +7,25 @@ use klamm_wire::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use super::{Request, message};
 
 const FIRST_BATCHED_VERSION: i16 = 4;
+const FIRST_SHARE_VERSION: i16 = 6;
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+const SHARE: i8 = 2;
 
 pub async fn handle(
     request: &Request<'_>,
     body: FindCoordinatorRequest,
 ) -> FindCoordinatorResponse {
-    let code = ErrorCode::CoordinatorNotAvailable.code();
-    let reason =
-        message("Klamm has no consumer groups or transactions: assign partitions instead.");
+    let last_key_type =
+        if request.head.version >= FIRST_SHARE_VERSION { SHARE } else { TRANSACTION };
+    let (error, reason) = match (GROUP..=last_key_type).contains(&body.key_type) {
+        true => (
+            ErrorCode::CoordinatorNotAvailable,
+            "Klamm has no consumer groups or transactions: assign partitions instead.",
+        ),
+        false => (ErrorCode::InvalidRequest, "This version has no such key type."),
+    };
+    let (code, reason) = (error.code(), message(reason));
     let response = FindCoordinatorResponse::default();
     if request.head.version < FIRST_BATCHED_VERSION {
         return response

@@ -1,3 +1,5 @@
+use std::collections::HashSet;
+
 use klamm_storage::Found;
 use klamm_wire::ErrorCode;
 use klamm_wire::batch::NO_TIMESTAMP;
@@ -7,7 +9,7 @@ use klamm_wire::messages::list_offsets_response::{
 };
 use klamm_wire::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::{Request, repeated};
+use super::{Request, check_isolation_level, repeated};
 use crate::partition::{Partition, error_code};
 use crate::topics::NO_EPOCH;
 
@@ -46,6 +48,7 @@ pub async fn handle(request: &Request<'_>, body: ListOffsetsRequest) -> ListOffs
     };
     let duplicates = repeated(all().map(|(topic, asked)| (&topic.name, asked.partition_index)));
     let question = |(topic, asked): (&ListOffsetsTopic, &ListOffsetsPartition)| {
+        check_isolation_level(body.isolation_level)?;
         if duplicates.contains(&(&topic.name, asked.partition_index)) {
             return Err(ErrorCode::InvalidRequest);
         }
@@ -56,8 +59,12 @@ pub async fn handle(request: &Request<'_>, body: ListOffsetsRequest) -> ListOffs
     };
     let mut answers = shard.ask_owners(all().map(question), look_up).await.into_iter();
 
+    let mut answered = HashSet::new();
     let topics = body.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+        let partitions = topic.partitions.iter().zip(&mut answers);
+        let once =
+            partitions.filter(|(asked, _)| answered.insert((&topic.name, asked.partition_index)));
+        let partitions = once.map(|(asked, answer)| {
             let nothing =
                 ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             match answer {

@@ -23,6 +23,7 @@ use klamm_storage::Piece;
 use klamm_wire::messages::{self, ApiKey};
 use klamm_wire::protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes, VersionRange};
 use klamm_wire::request::{RequestHead, decode, encode_response};
+use klamm_wire::{ErrorCode, WireError};
 
 pub use self::fetch::Sessions;
 pub use self::produce::start as start_produce;
@@ -38,6 +39,10 @@ pub struct Reply {
 
 /// The reply to a request that overlaps with others, if it has one.
 pub type PendingReply = LocalBoxFuture<'static, Result<Option<Bytes>, Disconnect>>;
+
+const NULL_ARRAY: [u8; 4] = (-1_i32).to_be_bytes();
+const READ_UNCOMMITTED: i8 = 0;
+const READ_COMMITTED: i8 = 1;
 
 /// Every version that Kafka 4.4 serves of each.
 const SERVED: [(ApiKey, VersionRange); 10] = [
@@ -85,6 +90,9 @@ pub async fn handle(
     match api {
         ApiKey::Fetch => fetch::handle(request, body, memory).await,
         ApiKey::ApiVersions => api_versions::handle(&request, body),
+        ApiKey::Metadata if version == 0 && body.starts_with(&NULL_ARRAY) => {
+            Err(WireError::Malformed("Metadata v0 cannot have a null list".to_owned()).into())
+        }
         ApiKey::Metadata => request.answer(body, metadata::handle).await,
         ApiKey::ListOffsets => request.answer(body, list_offsets::handle).await,
         ApiKey::FindCoordinator => request.answer(body, find_coordinator::handle).await,
@@ -124,6 +132,12 @@ fn text(string: &str) -> StrBytes {
 /// An error message, cut short where it quotes more of a request than a reply can hold.
 fn message(string: &str) -> Option<StrBytes> {
     Some(text(&string[..string.floor_char_boundary(1024)]))
+}
+
+fn check_isolation_level(level: i8) -> Result<(), ErrorCode> {
+    matches!(level, READ_UNCOMMITTED | READ_COMMITTED)
+        .then_some(())
+        .ok_or(ErrorCode::UnknownServerError)
 }
 
 /// The keys that occur more than once.

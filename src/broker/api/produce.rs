@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 use futures::FutureExt;
+use indexmap::IndexMap;
 use klamm_runtime::time::unix_ms;
 use klamm_runtime::{Reservation, yield_now};
 use klamm_storage::{AppendError, Appended, LogId, RollPolicy};
@@ -23,6 +24,7 @@ use crate::shard::{ByShard, Shard};
 use crate::topics::{NO_EPOCH, TopicView, is_internal};
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
+const UNKNOWN_OFFSET: i64 = -1;
 /// A request lets other tasks run after this much validation.
 const TURN_BYTES: usize = 2 << 20;
 /// Counts a batch as work beyond its size.
@@ -32,13 +34,19 @@ const COMPRESSED_BATCH_BYTES: usize = TURN_BYTES / 4;
 
 /// A partition's place in the response: its topic's index, and its own.
 type Place = (usize, usize);
-/// Boxed, since nearly every batch is accepted.
-type Refused = Box<Rejection>;
 
-/// A valid batch on its way to its log.
-struct Accepted {
+struct Refusal {
+    rejection: Rejection,
+    log_start: i64,
+}
+
+/// Boxed, since nearly every batch is accepted.
+type Refused = Box<Refusal>;
+
+/// A batch on its way to its log. An invalid one goes there too, as its reply gives the log's start.
+struct Routed {
     log: LogId,
-    batch: ValidBatch,
+    batch: Result<ValidBatch, Box<Rejection>>,
     policy: RollPolicy,
 }
 
@@ -91,13 +99,13 @@ pub async fn start(
             let mut response = PartitionProduceResponse::default().with_index(partition.index);
             turn_bytes += work_bytes(&partition);
             let dispatched = context
-                .accept(view.as_deref().map_err(|error| *error), partition)
-                .and_then(|accepted| {
-                    let owner = shard.owner(accepted.log);
+                .route(view.as_deref().map_err(|error| *error), partition)
+                .and_then(|routed| {
+                    let owner = shard.owner(routed.log);
                     client.affinity.note(owner);
                     match owner == shard.index {
-                        true => local.push((place, accepted.stage(shard, context.now_ms)?)),
-                        false => remote.push(owner, (place, accepted)),
+                        true => local.push((place, routed.stage(shard, context.now_ms)?)),
+                        false => remote.push(owner, (place, routed)),
                     }
                     Ok(())
                 });
@@ -133,7 +141,7 @@ pub async fn start(
                 partitions.find_map(|partition| ErrorCode::try_from_code(partition.error_code));
             return error.map_or(Ok(None), |error| Err(Disconnect::UnansweredError(error)));
         }
-        let response = ProduceResponse::default().with_responses(responses);
+        let response = ProduceResponse::default().with_responses(merge_topics(responses));
         Ok(Some(encode_response(correlation_id, version, &response)?))
     };
     Ok(reply.boxed_local())
@@ -156,11 +164,11 @@ struct Context<'a> {
 }
 
 impl Context<'_> {
-    fn accept(
+    fn route(
         &self,
         topic: Result<&TopicView, ErrorCode>,
         partition: ProducePartition,
-    ) -> Result<Accepted, Refused> {
+    ) -> Result<Routed, Refused> {
         let topic = topic.map_err(refuse)?;
         let route = self.shard.route(topic, partition.index, NO_EPOCH).map_err(refuse)?;
         if !(-1..=1).contains(&self.acks) {
@@ -169,28 +177,40 @@ impl Context<'_> {
         if is_internal(&topic.name) {
             return Err(refuse(ErrorCode::InvalidTopicException));
         }
-        let mut validator = self.shard.validator.borrow_mut();
-        let mut batch =
-            validator.validate(partition.records, self.version, &topic.rules, self.now_ms)?;
-        if batch.header.is_transactional() {
-            return Err(refuse(match self.has_transaction {
-                true => ErrorCode::InvalidTxnState,
-                false => ErrorCode::TransactionalIdAuthorizationFailed,
-            }));
-        }
         let policy = topic.roll_policy(route.log);
-        if batch.header.size_bytes as u64 > policy.segment_bytes {
-            return Err(refuse(ErrorCode::RecordListTooLarge));
-        }
-        batch.header.leader_epoch = route.leader_epoch;
-        Ok(Accepted { log: route.log, batch, policy })
+        let mut validator = self.shard.validator.borrow_mut();
+        let batch =
+            match validator.validate(partition.records, self.version, &topic.rules, self.now_ms) {
+                Ok(batch) if batch.header.is_transactional() => {
+                    return Err(refuse(match self.has_transaction {
+                        // Kafka's answer while no coordinator can vouch for the transaction.
+                        true => ErrorCode::NotEnoughReplicas,
+                        false => ErrorCode::TransactionalIdAuthorizationFailed,
+                    }));
+                }
+                Ok(batch) if batch.header.size_bytes as u64 > policy.segment_bytes => {
+                    return Err(refuse(ErrorCode::RecordListTooLarge));
+                }
+                Ok(mut batch) => {
+                    batch.header.leader_epoch = route.leader_epoch;
+                    Ok(batch)
+                }
+                Err(rejection) if omits_log_start(&rejection) => return Err(refuse(rejection)),
+                Err(rejection) => Err(Box::new(rejection)),
+            };
+        Ok(Routed { log: route.log, batch, policy })
     }
+}
+
+fn omits_log_start(rejection: &Rejection) -> bool {
+    rejection.is_framing
+        || matches!(rejection.code, ErrorCode::MessageTooLarge | ErrorCode::CorruptMessage)
 }
 
 /// Appends at once, and returns what waits for the commits.
 fn store_all(
     shard: &Shard,
-    batches: Vec<(Place, Accepted)>,
+    batches: Vec<(Place, Routed)>,
     now_ms: i64,
 ) -> impl Future<Output = Vec<(Place, Result<Stored, Refused>)>> + use<> {
     let staged: Vec<_> =
@@ -204,10 +224,13 @@ fn store_all(
     }
 }
 
-impl Accepted {
+impl Routed {
     fn stage(self, shard: &Shard, now_ms: i64) -> Result<Staged, Refused> {
         let partition = shard.partition(self.log).map_err(refuse)?;
-        let ValidBatch { header, body, log_append_time } = self.batch;
+        let refuse_here =
+            |rejection| Box::new(Refusal { rejection, log_start: log_start(&partition) });
+        let ValidBatch { header, body, log_append_time } =
+            self.batch.map_err(|rejection| refuse_here(*rejection))?;
         let appended = partition.store.append(&partition.log, header, &body, &self.policy, now_ms);
         let appended = appended.map_err(|error| {
             let code = match error {
@@ -216,11 +239,7 @@ impl Accepted {
                 // Its text names files, which are the operator's business.
                 AppendError::Storage(error) => return refuse(error_code(error)),
             };
-            Box::new(Rejection {
-                code,
-                message: Some(error.to_string()),
-                record_errors: Vec::new(),
-            })
+            refuse_here(Rejection::new(code, error.to_string()))
         })?;
         Ok(Staged {
             partition,
@@ -235,14 +254,34 @@ impl Staged {
         let Self { partition, appended, append_time } = self;
         let committed = partition.store.committed(&partition.log, appended).await;
         committed.map_err(|error| refuse(error_code(error)))?;
-        // The batch is durable, even if the log has become unavailable since.
-        let log_start = partition.watermarks().map_or(-1, |marks| marks.start.0);
-        Ok(Stored { base_offset: appended.base_offset.0, append_time, log_start })
+        Ok(Stored {
+            base_offset: appended.base_offset.0,
+            append_time,
+            log_start: log_start(&partition),
+        })
     }
 }
 
-fn refuse(code: ErrorCode) -> Refused {
-    Box::new(Rejection { code, message: None, record_errors: Vec::new() })
+fn log_start(partition: &Partition) -> i64 {
+    partition.watermarks().map_or(UNKNOWN_OFFSET, |marks| marks.start.0)
+}
+
+fn refuse(rejection: impl Into<Rejection>) -> Refused {
+    Box::new(Refusal { rejection: rejection.into(), log_start: UNKNOWN_OFFSET })
+}
+
+/// A topic that the request lists twice gets one entry.
+fn merge_topics(responses: Vec<TopicProduceResponse>) -> Vec<TopicProduceResponse> {
+    if responses.len() < 2 {
+        return responses;
+    }
+    let mut merged = IndexMap::<_, TopicProduceResponse>::new();
+    for mut response in responses {
+        let partitions = std::mem::take(&mut response.partition_responses);
+        let entry = merged.entry((response.name.clone(), response.topic_id)).or_insert(response);
+        entry.partition_responses.extend(partitions);
+    }
+    merged.into_values().collect()
 }
 
 fn fill_in(response: &mut PartitionProduceResponse, result: Result<Stored, Refused>) {
@@ -252,9 +291,11 @@ fn fill_in(response: &mut PartitionProduceResponse, result: Result<Stored, Refus
             response.log_append_time_ms = stored.append_time.unwrap_or(NO_TIMESTAMP);
             response.log_start_offset = stored.log_start;
         }
-        Err(refused) => {
+        Err(refusal) => {
+            let Refusal { rejection: refused, log_start } = *refusal;
+            response.log_start_offset = log_start;
             response.error_code = refused.code.code();
-            response.base_offset = -1;
+            response.base_offset = UNKNOWN_OFFSET;
             response.error_message = refused.message.as_deref().and_then(message);
             response.record_errors.extend(refused.record_errors.iter().map(|(index, reason)| {
                 BatchIndexAndErrorMessage::default()

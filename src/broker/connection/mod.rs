@@ -19,7 +19,7 @@ use klamm_wire::request::RequestHead;
 pub use self::affinity::Affinity;
 use self::frames::Frames;
 use self::replies::Replies;
-use crate::api::{self, Request, Sessions};
+use crate::api::{self, Request};
 use crate::node::Slot;
 use crate::shard::Shard;
 
@@ -32,7 +32,6 @@ const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
 pub struct Client {
     address: SocketAddr,
     pub listener: Arc<str>,
-    pub sessions: Sessions,
     pub affinity: Affinity,
     unparsed: BytesMut,
     _slot: Slot,
@@ -40,8 +39,8 @@ pub struct Client {
 
 impl Client {
     pub fn new(address: SocketAddr, listener: Arc<str>, slot: Slot) -> Self {
-        let (sessions, affinity, unparsed) = Default::default();
-        Self { address, listener, sessions, affinity, unparsed, _slot: slot }
+        let (affinity, unparsed) = Default::default();
+        Self { address, listener, affinity, unparsed, _slot: slot }
     }
 }
 

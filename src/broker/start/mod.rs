@@ -22,6 +22,7 @@ use self::directories::Directories;
 pub use self::error::StartError;
 pub use self::listeners::Listening;
 use crate::accept::accept_connections;
+use crate::api::Sessions;
 use crate::node::{Directory, Node, Slots};
 use crate::publish::PUBLISHER;
 use crate::shard::Shard;
@@ -75,7 +76,7 @@ impl Broker {
 
         let node = Arc::new(Node {
             connections: Slots::new(config.max_connections.min(descriptors.connections)),
-            fetch_sessions: Slots::new(config.fetch_session_slots),
+            fetch_sessions: Sessions::new(config.fetch_session_slots),
             max_reply_files: descriptors.reply_files,
             config,
             cluster_id: directories.controller.cluster_id,

@@ -13,12 +13,21 @@ pub struct Rejection {
     pub message: Option<String>,
     /// The index in the batch and the fault of the first [`MAX_RECORD_ERRORS`] bad records.
     pub record_errors: Vec<(i32, String)>,
+    /// The records were not one batch that this request may carry. Kafka finds that out before it
+    /// looks at the log, so its reply says nothing about the log.
+    pub is_framing: bool,
 }
 
 impl Rejection {
     #[cold]
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: Some(message.into()), record_errors: Vec::new() }
+        Self { message: Some(message.into()), ..code.into() }
+    }
+}
+
+impl From<ErrorCode> for Rejection {
+    fn from(code: ErrorCode) -> Self {
+        Self { code, message: None, record_errors: Vec::new(), is_framing: false }
     }
 }
 
@@ -65,6 +74,6 @@ impl RecordErrors {
             format!("{} of the batch's records are refused; record {index}: {cause}", self.count);
         let code =
             if self.any_timestamp { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord };
-        Err(Rejection { code, message: Some(message), record_errors: self.first })
+        Err(Rejection { record_errors: self.first, ..Rejection::new(code, message) })
     }
 }

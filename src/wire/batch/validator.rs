@@ -57,8 +57,14 @@ impl Validator {
         rules: &Rules,
         now_ms: i64,
     ) -> Result<ValidBatch, Rejection> {
-        let mut batch = records.ok_or_else(|| invalid("the records are null; send one batch"))?;
-        let sent = check_envelope(&batch, api_version, rules)?;
+        let framed = check_framing(records, api_version);
+        let (sent, mut batch) =
+            framed.map_err(|rejection| Rejection { is_framing: true, ..rejection })?;
+        if sent.base_offset != Offset(0) {
+            return Err(invalid(format!("the batch's base offset is {}, not 0", sent.base_offset)));
+        }
+        check_size(sent.size_bytes, "as sent", rules)?;
+        header::verify(&batch)?;
         batch.truncate(sent.size_bytes);
         batch.advance(HEADER_BYTES);
         let result = self.validate_body(sent, batch, rules, now_ms);
@@ -111,13 +117,13 @@ fn invalid(message: impl Into<String>) -> Rejection {
     Rejection::new(ErrorCode::InvalidRecord, message)
 }
 
-/// Checks that `records` is one intact batch of an acceptable size.
-fn check_envelope(
-    records: &[u8],
+/// Checks that `records` is one whole batch.
+fn check_framing(
+    records: Option<Bytes>,
     api_version: i16,
-    rules: &Rules,
-) -> Result<BatchHeader, Rejection> {
-    let Some((size_bytes, magic)) = whole_batch_of_any_format(records)? else {
+) -> Result<(BatchHeader, Bytes), Rejection> {
+    let records = records.ok_or_else(|| invalid("the records are null; send one batch"))?;
+    let Some((size_bytes, magic)) = whole_batch_of_any_format(&records)? else {
         return Err(invalid("the records are empty or cut short; send one whole batch"));
     };
     if magic != MAGIC {
@@ -126,7 +132,7 @@ fn check_envelope(
     if size_bytes < HEADER_BYTES {
         return Err(BatchError::Length((size_bytes - PREFIX_BYTES) as i32).into());
     }
-    let header = BatchHeader::parse(records)?;
+    let header = BatchHeader::parse(&records)?;
     if api_version < FIRST_ZSTD_VERSION && header.codec()? == Codec::Zstd {
         let message = format!("zstd needs Produce version {FIRST_ZSTD_VERSION} or later");
         return Err(Rejection::new(ErrorCode::UnsupportedCompressionType, message));
@@ -135,11 +141,7 @@ fn check_envelope(
     if whole_batch_of_any_format(&records[size_bytes..])?.is_some() {
         return Err(invalid("there are several batches for one partition; send one"));
     }
-    if header.base_offset != Offset(0) {
-        return Err(invalid(format!("the batch's base offset is {}, not 0", header.base_offset)));
-    }
-    check_size(size_bytes, "as sent", rules)?;
-    Ok(header::verify(records)?)
+    Ok((header, records))
 }
 
 /// The size and format of the batch at the start of `bytes`, if all of it is there.

@@ -31,9 +31,17 @@ fn any_response() -> impl Strategy<Value = FetchResponse<Bytes>> {
     let topic = (any_name(), any::<u128>(), vec(any_partition(), 0..4)).prop_map(
         |(name, id, partitions)| FetchedTopic { name, id: Uuid::from_u128(id), partitions },
     );
-    (any::<i16>(), any::<i32>(), vec(topic, 0..4)).prop_map(|(error_code, session_id, topics)| {
-        FetchResponse { error_code, session_id, topics }
-    })
+    let endpoint = (any::<(i32, i32)>(), any_name()).prop_map(|((id, port), host)| {
+        oracle::NodeEndpoint::default().with_node_id(id.into()).with_host(host).with_port(port)
+    });
+    (any::<(i16, i32)>(), vec(topic, 0..4), vec(endpoint, 0..3)).prop_map(
+        |((error_code, session_id), topics, node_endpoints)| FetchResponse {
+            error_code,
+            session_id,
+            topics,
+            node_endpoints,
+        },
+    )
 }
 
 fn oracle_partition(partition: FetchedPartition<Bytes>) -> oracle::PartitionData {
@@ -69,6 +77,7 @@ fn oracle_response(response: FetchResponse<Bytes>, version: i16) -> messages::Fe
     messages::FetchResponse::default()
         .with_error_code(response.error_code)
         .with_session_id(if version >= 7 { response.session_id } else { 0 })
+        .with_node_endpoints(if version >= 16 { response.node_endpoints } else { Vec::new() })
         .with_responses(response.topics.into_iter().map(topic).collect())
 }
 

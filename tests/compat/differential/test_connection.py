@@ -58,9 +58,13 @@ def test_each_api_is_advertised_with_kafkas_versions(probe: Probe) -> None:
 @differential(API_VERSIONS, since=3)
 def test_the_metadata_version_is_a_finalized_feature(probe: Probe) -> None:
     reply = probe.call(api_versions())
-    for field in ("supported_features", "finalized_features"):
-        features = reply.get(field, [])
-        probe.compare(field, [each for each in features if each["name"] == "metadata.version"])
+    supported, finalized = (
+        [each for each in reply.get(field, []) if each["name"] == "metadata.version"]
+        for field in ("supported_features", "finalized_features")
+    )
+    # Kafka can also run at older levels, which Klamm never had.
+    probe.compare("newest supported", [each["max_version"] for each in supported])
+    probe.compare("finalized", finalized)
     probe.compare("has an epoch", reply.get("finalized_features_epoch", -1) >= 0)
 
 

@@ -31,6 +31,8 @@ from harness.transcript import DECOMPRESSION_LIMIT
 from harness.waiting import wait_for
 from harness.wire import PRODUCE, SERVED, SILENT
 
+from .test_produce_validation import with_length
+
 MIB = 1 << 20
 TWO = [Record(), Record()]
 BODY = record_body(Record())
@@ -61,6 +63,27 @@ def test_klamm_takes_writes_as_soon_as_a_topic_is_created(either: Probe) -> None
     # Whether Kafka is ready is a race, so it may also pass without an error.
     not_ready = {Error.NOT_LEADER_OR_FOLLOWER, Error.UNKNOWN_TOPIC_ID}
     assert seen <= (set() if is_klamm(either) else not_ready)
+
+
+def test_klamm_describes_a_topic_to_the_request_that_creates_it(either: Probe) -> None:
+    reply = either.call(metadata(either.new_name(), allow_auto_topic_creation=True))
+    assert errors(reply) == (set() if is_klamm(either) else {Error.UNKNOWN_TOPIC_OR_PARTITION})
+
+
+def test_klamm_stores_both_batches_of_a_partition_that_is_named_twice(either: Probe) -> None:
+    topic = either.create()
+    assert not errors(either.call(produce(write(topic, batch()), write(topic, batch(TWO)))))
+    assert either.end_offset(topic) == (3 if is_klamm(either) else 2)
+
+
+def test_klamm_names_the_fault_in_an_impossible_batch_length(either: Probe) -> None:
+    topic = either.create()
+    for data, error in [
+        (with_length(batch(), 30)[:42], Error.CORRUPT_MESSAGE),
+        (with_length(batch(), 2**31 - 1), Error.INVALID_RECORD),
+    ]:
+        expected = error if is_klamm(either) else Error.UNKNOWN_SERVER_ERROR
+        assert errors(either.call(produce(write(topic, data)))) == {expected}
 
 
 @pytest.mark.parametrize(

@@ -68,12 +68,6 @@ def test_an_unknown_topic_is_created_with_the_defaults(probe: Probe) -> None:
     assert len(partitions(probe.check("once it exists", request))) == DEFAULT_PARTITIONS
 
 
-@differential(METADATA)
-def test_the_request_that_creates_a_topic_is_told_to_retry(probe: Probe) -> None:
-    request = metadata(probe.new_name(), allow_auto_topic_creation=True)
-    probe.check("first request", request, Error.UNKNOWN_TOPIC_OR_PARTITION)
-
-
 @differential(METADATA, since=12)
 def test_topics_are_found_by_id(probe: Probe) -> None:
     topic, other = probe.create(2), probe.create()

@@ -109,13 +109,6 @@ def test_each_partition_in_a_request_has_its_own_result(probe: Probe) -> None:
 
 
 @differential(PRODUCE)
-def test_of_a_partition_named_twice_the_last_entry_counts(probe: Probe) -> None:
-    topic = probe.create()
-    probe.check("twice", produce(write(topic, timed(1)), write(topic, timed(2, 3))))
-    probe.compare("stored", probe.stored(topic))
-
-
-@differential(PRODUCE)
 def test_acks_are_0_1_or_all(probe: Probe) -> None:
     topic = probe.create()
     entry = write(topic, batch())

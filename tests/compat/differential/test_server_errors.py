@@ -8,7 +8,7 @@ from harness.requests import LATEST, fetch, list_offsets, read, time_query
 from harness.wire import FETCH, LIST_OFFSETS, PRODUCE
 
 from .test_produce import codecs_of
-from .test_produce_validation import refuse_all, with_length
+from .test_produce_validation import refuse_all
 
 UNKNOWN = Error.UNKNOWN_SERVER_ERROR
 
@@ -16,8 +16,6 @@ UNKNOWN = Error.UNKNOWN_SERVER_ERROR
 @differential(PRODUCE)
 def test_an_unreadable_batch_is_refused(probe: Probe) -> None:
     batches = {
-        "length inside the header": with_length(batch(), 30)[:42],
-        "largest length": with_length(batch(), 2**31 - 1),
         "codec 5": batch(flags=5),
         "codec 7": batch(flags=7),
     }

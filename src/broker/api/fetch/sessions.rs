@@ -1,4 +1,11 @@
-//! Fetch sessions (KIP-227). They belong to their connection, so they move and end with it.
+//! Fetch sessions (KIP-227).
+//!
+//! A session outlives its connection, so any shard may need it. Each has a slot and a lock of its
+//! own, which only its client's fetches take, to lift the session out and to put it back.
+
+use std::collections::HashSet;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use klamm_storage::Records;
@@ -6,14 +13,19 @@ use klamm_wire::ErrorCode;
 use klamm_wire::fetch::FetchedPartition;
 use klamm_wire::messages::FetchRequest;
 use klamm_wire::protocol::StrBytes;
-use klamm_wire::request::MAX_ARRAY_ELEMENTS;
 use uuid::Uuid;
 
 use crate::api::text;
 use crate::node::{Slot, Slots};
+use crate::topics::NO_EPOCH;
 
-/// A client needs one. A connection that opens more loses its oldest.
-const MAX_SESSIONS_PER_CONNECTION: usize = 4;
+const MAX_SESSIONS: usize = 100_000;
+/// Bounds the memory of all sessions together.
+const MAX_CACHED_PARTITIONS: usize = 1_000_000;
+/// A new session looks at this many slots. A client that gets none sends full fetches.
+const SLOTS_TRIED: usize = 64;
+/// After this long unused, a session gives way to a new one.
+const STALE_AFTER: Duration = Duration::from_secs(120);
 const NEW_SESSION_EPOCH: i32 = 0;
 const NO_SESSION_EPOCH: i32 = -1;
 const NO_SESSION_ID: i32 = 0;
@@ -30,6 +42,8 @@ pub struct Wanted {
     pub max_bytes: i32,
     pub current_leader_epoch: i32,
     pub last_fetched_epoch: i32,
+    /// The name that the topic's id stood for, once that was known.
+    pub known_name: Option<StrBytes>,
     /// The high watermark and log start that the client knows.
     sent_marks: Option<(i64, i64)>,
     got_records: bool,
@@ -60,61 +74,90 @@ struct Session {
     id: i32,
     next_epoch: i32,
     by_id: bool,
-    _slot: Slot,
 }
 
-/// A connection's sessions between their fetches, the least recently used first.
-#[derive(Default)]
-pub struct Sessions(Vec<Fetch>);
+pub struct Sessions {
+    /// A session's id, modulo their number, says which slot it is in.
+    slots: Box<[Mutex<Option<Entry>>]>,
+    cached_partitions: Slots,
+}
+
+struct Entry {
+    id: i32,
+    used: Instant,
+    /// Absent while a fetch of this session is under way.
+    resting: Option<(Fetch, Slot)>,
+}
 
 impl Sessions {
-    pub fn begin(
-        &mut self,
-        request: FetchRequest,
-        by_id: bool,
-        slots: &Slots,
-    ) -> Result<Fetch, ErrorCode> {
-        let has_id = |fetch: &Fetch| {
-            fetch.session.as_ref().is_some_and(|known| known.id == request.session_id)
-        };
-        let known = self.0.iter().position(has_id);
+    pub fn new(count: usize) -> Self {
+        let slots = (0..count.min(MAX_SESSIONS)).map(|_| Mutex::default()).collect();
+        Self { slots, cached_partitions: Slots::new(MAX_CACHED_PARTITIONS) }
+    }
+
+    pub fn begin(&self, request: FetchRequest, by_id: bool) -> Result<Fetch, ErrorCode> {
         let mut fetch = if matches!(request.session_epoch, NEW_SESSION_EPOCH | NO_SESSION_EPOCH) {
-            known.map(|place| self.0.remove(place));
-            let slot = (request.session_epoch == NEW_SESSION_EPOCH).then(|| slots.take()).flatten();
-            let session = slot.map(|slot| Session {
-                id: rand::random_range(1..i32::MAX),
-                next_epoch: 1,
-                by_id,
-                _slot: slot,
-            });
+            if let Some(mut replaced) = self.find(request.session_id) {
+                *replaced = None;
+            }
+            let id =
+                (request.session_epoch == NEW_SESSION_EPOCH).then(|| self.claim_slot()).flatten();
+            let session = id.map(|id| Session { id, next_epoch: 1, by_id });
             Fetch { partitions: IndexMap::new(), is_incremental: false, session }
         } else {
-            let place = known.ok_or(ErrorCode::FetchSessionIdNotFound)?;
-            if let Some(session) = &mut self.0[place].session {
-                session.advance(request.session_epoch, by_id)?;
+            Fetch {
+                is_incremental: true,
+                ..self.lift(request.session_id, request.session_epoch, by_id)?
             }
-            Fetch { is_incremental: true, ..self.0.remove(place) }
         };
         fetch.apply(request);
         Ok(fetch)
     }
 
     /// Keeps the fetch's session, and returns its id for the reply.
-    pub fn finish(&mut self, mut fetch: Fetch) -> i32 {
-        let is_kept = (1..=MAX_ARRAY_ELEMENTS).contains(&fetch.partitions.len());
-        let Some(id) = fetch.session.as_ref().map(|session| session.id).filter(|_| is_kept) else {
-            return NO_SESSION_ID;
-        };
+    pub fn finish(&self, mut fetch: Fetch) -> i32 {
+        let id = fetch.session.as_ref().map_or(NO_SESSION_ID, |session| session.id);
+        let Some(mut slot) = self.find(id) else { return NO_SESSION_ID };
+        let has_ended = fetch.is_incremental && fetch.partitions.is_empty();
         // Those that were served go last, so that a tight byte limit starves no partition.
         let order = fetch.partitions.values().map(|wanted| wanted.got_records);
         if fetch.is_incremental && !order.is_sorted() {
             fetch.partitions.sort_by_key(|_, wanted| wanted.got_records);
         }
-        if self.0.len() == MAX_SESSIONS_PER_CONNECTION {
-            self.0.remove(0);
+        let room = self.cached_partitions.take(fetch.partitions.len()).filter(|_| !has_ended);
+        *slot = room.map(|room| Entry { id, used: Instant::now(), resting: Some((fetch, room)) });
+        slot.as_ref().map_or(NO_SESSION_ID, |entry| entry.id)
+    }
+
+    fn lift(&self, id: i32, epoch: i32, by_id: bool) -> Result<Fetch, ErrorCode> {
+        let mut slot = self.find(id).ok_or(ErrorCode::FetchSessionIdNotFound)?;
+        let resting = slot.as_mut().map(|entry| &mut entry.resting);
+        let resting = resting.ok_or(ErrorCode::FetchSessionIdNotFound)?;
+        if let Some(session) = resting.as_mut().and_then(|(fetch, _)| fetch.session.as_mut()) {
+            session.advance(epoch, by_id)?;
         }
-        self.0.push(fetch);
-        id
+        resting.take().map(|(fetch, _)| fetch).ok_or(ErrorCode::InvalidFetchSessionEpoch)
+    }
+
+    fn slot(&self, id: i32) -> Option<MutexGuard<'_, Option<Entry>>> {
+        let index = usize::try_from(id).ok().filter(|&id| id > 0)?.checked_rem(self.slots.len())?;
+        Some(self.slots[index].lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn find(&self, id: i32) -> Option<MutexGuard<'_, Option<Entry>>> {
+        self.slot(id).filter(|slot| slot.as_ref().is_some_and(|entry| entry.id == id))
+    }
+
+    fn claim_slot(&self) -> Option<i32> {
+        let first = rand::random_range(1..i32::MAX - SLOTS_TRIED as i32);
+        (first..).take(SLOTS_TRIED).find(|&id| {
+            let is_free = |slot: &MutexGuard<Option<Entry>>| {
+                slot.as_ref().is_none_or(|entry| entry.used.elapsed() > STALE_AFTER)
+            };
+            let Some(mut slot) = self.slot(id).filter(is_free) else { return false };
+            *slot = Some(Entry { id, used: Instant::now(), resting: None });
+            true
+        })
     }
 }
 
@@ -144,17 +187,21 @@ impl Fetch {
                 let wanted = Wanted {
                     offset: asked.fetch_offset,
                     max_bytes: asked.partition_max_bytes,
-                    current_leader_epoch: asked.current_leader_epoch,
+                    current_leader_epoch: asked.current_leader_epoch.max(NO_EPOCH),
+                    known_name: None,
                     last_fetched_epoch: asked.last_fetched_epoch,
                     sent_marks: None,
                     got_records: false,
                 };
                 let (place, old) = self.partitions.insert_full(key, wanted);
-                self.partitions[place].sent_marks = old.and_then(|old| old.sent_marks);
+                if let Some(old) = old {
+                    let new = &mut self.partitions[place];
+                    (new.sent_marks, new.known_name) = (old.sent_marks, old.known_name);
+                }
             }
         }
         if self.is_incremental && !request.forgotten_topics_data.is_empty() {
-            let forgotten: std::collections::HashSet<_> = (request.forgotten_topics_data.iter())
+            let forgotten: HashSet<_> = (request.forgotten_topics_data.iter())
                 .flat_map(|topic| {
                     topic
                         .partitions
