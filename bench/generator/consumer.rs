@@ -1,6 +1,7 @@
 //! One consumer: it fetches its share of a topic's partitions, and times and checks every record.
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -8,7 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures::future::{Either, select, try_join_all};
+use futures::FutureExt;
+use futures::future::{join_all, select};
 use klamm_client::{Client, ClientError, FetchLimits, Fetched, Fetcher, LogEdge};
 use klamm_runtime::{time, yield_now};
 use klamm_wire::batch::{BatchError, BatchHeader};
@@ -35,8 +37,8 @@ struct Consumer<'a> {
     topic: usize,
     target: &'a Target,
     partitions: Vec<Assigned>,
-    /// Whether the coordinator still waits for it to connect.
-    is_awaited: Cell<bool>,
+    /// The connections still to open, while the coordinator waits for them.
+    unopened: Cell<Option<usize>>,
 }
 
 struct Assigned {
@@ -54,9 +56,9 @@ pub async fn run(worker: Rc<Worker>, topic: usize, member: usize) {
             position: Cell::new(target.starts[index]),
             reading: RefCell::new(Reading::new(topic, index)),
         });
-    let is_awaited = Cell::new(plan.workload.consumers > 0);
+    let unopened = Cell::new((plan.workload.consumers > 0).then_some(0));
     let consumer =
-        Consumer { worker: &worker, topic, target, partitions: partitions.collect(), is_awaited };
+        Consumer { worker: &worker, topic, target, partitions: partitions.collect(), unopened };
     worker.until_closed(consumer.read_to_the_end()).await;
     let readings = consumer.partitions.into_iter().map(|assigned| assigned.reading.into_inner());
     worker.readings.borrow_mut().extend(readings);
@@ -81,52 +83,59 @@ impl Consumer<'_> {
     }
 
     async fn follow_leaders(&self) {
-        let Worker { routes, changed, plan, .. } = self.worker;
+        let Worker { routes, changed, .. } = self.worker;
         loop {
             let generation = routes.generation();
-            let rerouted = pin!(changed.until(|| routes.generation() != generation));
-            let Either::Left((Err(error), _)) = select(pin!(self.fetch_from_all()), rerouted).await
-            else {
-                continue;
+            let led_by = |broker| {
+                let is_led =
+                    |assigned: &&Assigned| routes.leader(self.topic, assigned.index) == broker;
+                (broker, self.partitions.iter().filter(is_led).collect::<Vec<_>>())
             };
+            let mut shares: Vec<_> = (0..routes.broker_count()).map(led_by).collect();
+            shares.retain(|(_, slots)| !slots.is_empty());
+            self.expect_connections(shares.len());
+            let sessions = shares.iter().map(|(broker, slots)| self.keep_fetching(*broker, slots));
+            let fetching = join_all(sessions).then(|_| std::future::pending::<()>());
+            select(pin!(fetching), pin!(changed.until(|| routes.generation() != generation))).await;
+        }
+    }
+
+    /// Tells the coordinator, once, when no connection is left to open.
+    fn expect_connections(&self, count: usize) {
+        if self.unopened.get().is_some() {
+            self.unopened.set(Some(count).filter(|&count| count > 0));
+            if count == 0 {
+                self.worker.plan.connecting.finish_one();
+            }
+        }
+    }
+
+    /// One broker's failures do not hold up the partitions of another.
+    async fn keep_fetching(&self, broker: usize, slots: &[&Assigned]) {
+        loop {
+            let Err(error) = self.fetch_from(broker, slots).await;
             let is_out_of_range = error.code() == Some(ErrorCode::OffsetOutOfRange);
-            if self.is_awaited.get() || !(error.is_passing() || is_out_of_range) {
-                plan.fail(&error);
+            if self.unopened.get().is_some() || !(error.is_passing() || is_out_of_range) {
+                self.worker.plan.fail(&error);
             }
             self.worker.count_error(error.name());
-            if is_out_of_range && let Err(error) = self.move_into_range().await {
+            if is_out_of_range && let Err(error) = self.move_into_range(slots).await {
                 self.worker.count_error(error.name());
             }
             time::sleep(RETRY_PAUSE).await;
         }
     }
 
-    async fn fetch_from_all(&self) -> Result<(), ClientError> {
-        let routes = &self.worker.routes;
-        let mut sessions = Vec::new();
-        for broker in 0..routes.broker_count() {
-            let is_led = |assigned: &&Assigned| routes.leader(self.topic, assigned.index) == broker;
-            let slots: Vec<_> = self.partitions.iter().filter(is_led).collect();
-            if !slots.is_empty() {
-                let connection = self.worker.open(&routes.address(broker)).await?;
-                sessions.push(self.fetch_from(Fetcher::new(connection, LIMITS), slots));
-            }
-        }
-        if self.is_awaited.replace(false) {
-            self.worker.plan.connecting.finish_one();
-        }
-        try_join_all(sessions).await?;
-        // Only a consumer without partitions gets here.
-        std::future::pending().await
-    }
-
     async fn fetch_from(
         &self,
-        mut fetcher: Fetcher,
-        slots: Vec<&Assigned>,
-    ) -> Result<(), ClientError> {
+        broker: usize,
+        slots: &[&Assigned],
+    ) -> Result<Infallible, ClientError> {
         let plan = &self.worker.plan;
-        for assigned in &slots {
+        let connection = self.worker.open(&self.worker.routes.address(broker)).await?;
+        self.expect_connections(self.unopened.get().map_or(0, |count| count - 1));
+        let mut fetcher = Fetcher::new(connection, LIMITS);
+        for assigned in slots {
             fetcher.assign(&self.target.topic, assigned.index as i32, assigned.position.get());
         }
         loop {
@@ -235,12 +244,12 @@ impl Consumer<'_> {
     }
 
     /// Skips what retention has deleted, or goes back to the end of a log that was cut.
-    async fn move_into_range(&self) -> Result<(), ClientError> {
+    async fn move_into_range(&self, slots: &[&Assigned]) -> Result<(), ClientError> {
         let plan = &self.worker.plan;
         let mut client = Client::connect(plan.bootstrap.clone(), plan.options()).await?;
         let (_, starts) = client.offsets(&self.target.topic.name, LogEdge::Start).await?;
         let (_, ends) = client.offsets(&self.target.topic.name, LogEdge::End).await?;
-        for assigned in &self.partitions {
+        for assigned in slots {
             if let (Some(&start), Some(&end)) =
                 (starts.get(assigned.index), ends.get(assigned.index))
             {

@@ -66,7 +66,9 @@ impl Workload {
             }
         }
         for (name, value) in &entries {
-            workload.set(name, value.as_deref().unwrap_or("null"))?;
+            // YAML reads `keys: null` as having no value.
+            let value = value.as_deref().or((name == "keys").then_some("none"));
+            workload.set(name, value.ok_or_else(|| format!("{name:?} has no value"))?)?;
         }
         if let Payload::Lines(file) | Payload::Whole(file) = &mut workload.payload {
             *file = directory.join(&file);

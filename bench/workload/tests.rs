@@ -94,6 +94,7 @@ fn a_bad_file_gets_its_cause() {
         ("duration: 1s\nnum-records: 5", "only one of"),
         ("acks: 1\nacks: 0", "line 2"),
         ("messageSize: 1\nproducerRates: 1", "the nearest is \"producerRate\""),
+        ("topic:", "has no value"),
         ("# nothing", "no settings"),
     ] {
         let problem = parse(text).unwrap_err();
