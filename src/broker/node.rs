@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use klamm_cluster::Controller;
+use klamm_cluster::{Controller, Registration};
 use klamm_config::BrokerConfig;
 use klamm_runtime::Remote;
 use uuid::Uuid;
@@ -15,6 +15,7 @@ pub struct Node {
     pub config: BrokerConfig,
     pub cluster_id: Uuid,
     pub controller: Controller,
+    pub registration: Registration,
     pub shards: Vec<Remote>,
     /// The log directories that were online at the start.
     pub directories: Vec<Directory>,

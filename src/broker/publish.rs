@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use klamm_cluster::{Changes, Metadata, MetadataWatch, Replica, Topic};
+use klamm_runtime::time::timeout;
 use klamm_storage::{LogId, Store};
 use rustc_hash::FxHashSet;
 
@@ -14,6 +16,7 @@ use crate::shard::Shard;
 pub const PUBLISHER: usize = 0;
 /// Deletions that run together share their commits and directory flushes.
 const CONCURRENT_DELETIONS: usize = 32;
+const MAX_PUBLISHING_WAIT: Duration = Duration::from_secs(10);
 
 impl Shard {
     pub async fn follow_controller(self: Rc<Self>, mut watch: MetadataWatch) {
@@ -41,12 +44,13 @@ impl Shard {
         self.published.raise();
     }
 
-    /// Waits until every shard serves metadata of at least `version`.
+    /// Waits until every shard serves metadata of at least `version`. The change is durable
+    /// already, so if a deletion that waits for a full disk holds it up, the client is answered.
     pub async fn await_published(self: &Rc<Self>, version: u64) {
-        self.on(PUBLISHER, async move |shard| {
+        let published = self.on(PUBLISHER, async move |shard| {
             shard.published.until(|| shard.published_version.get() >= version).await;
-        })
-        .await;
+        });
+        timeout(MAX_PUBLISHING_WAIT, published).await;
     }
 
     /// Finishes deletions that the controller committed before a crash.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures::future::{Either, join_all};
 use futures::lock::Mutex;
+use klamm_cluster::Registration;
 use klamm_runtime::time::{sleep, unix_ms};
 use klamm_runtime::{Budget, Signal, spawn, yield_now};
 use klamm_storage::{LogId, StorageError, Store, TICK};
@@ -177,6 +178,15 @@ impl Shard {
         }
     }
 
+    /// Keeps the controller from placing new partitions there.
+    async fn withdraw_offline_directories(self: Rc<Self>) {
+        let directories = self.stores.borrow().keys().copied().collect();
+        let registration = Registration { directories, ..self.node.registration.clone() };
+        if let Err(refusal) = self.node.controller.register_broker(registration).await {
+            tracing::error!("the controller was not told of an offline directory: {refusal}");
+        }
+    }
+
     fn take_offline(&self, directory: Uuid, error: StorageError) {
         let Some(store) = self.stores.borrow_mut().remove(&directory) else { return };
         store.fail(error.clone());
@@ -187,6 +197,7 @@ impl Shard {
             (self.node.on_failure)(format!("no log directory is left: {error}"));
         } else if let Some(failed) = self.node.directories.iter().find(|at| at.id == directory) {
             tracing::error!("the log directory {:?} is offline: {error}", failed.path);
+            spawn(Self::current().withdraw_offline_directories());
         }
     }
 }

@@ -35,24 +35,24 @@ pub fn run(arguments: Arguments) -> Outcome {
     loaded.notes.iter().for_each(|note| tracing::info!("{note}"));
     loaded.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
+    let (stop, stops) = mpsc::channel();
+    let report_failure = stop.clone();
+    let broker =
+        Broker::start(loaded.config, move |reason| drop(report_failure.send(Err(reason))))?;
+    // Until now a signal has ended the process at once, which loses nothing. So does a second one.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let (report_failure, failures) = mpsc::channel();
-    let interrupter = signals.handle();
-    let broker = Broker::start(loaded.config, move |reason| {
-        let _ = report_failure.send(reason);
-        interrupter.close();
-    })?;
+    std::thread::spawn(move || {
+        for (count, signal) in signals.forever().enumerate() {
+            match count {
+                0 => drop(stop.send(Ok(()))),
+                _ => drop(signal_hook::low_level::emulate_default_handler(signal)),
+            }
+        }
+    });
     // A closed stdout is no reason to stop serving.
     let _ = announce(&broker);
 
-    signals.forever().next();
-    if let Ok(reason) = failures.try_recv() {
-        return Err(reason.into());
-    }
-    // A second signal ends the process at once, which loses nothing either.
-    for signal in [SIGTERM, SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, std::sync::Arc::new(true.into()))?;
-    }
+    stops.recv()??;
     match broker.stop() {
         Ok(()) => tracing::info!("stopped cleanly"),
         Err(error @ StorageError::Full { .. }) => {

@@ -11,6 +11,8 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use io_uring::{opcode, squeue, types};
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+use nix::sched::{sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
 
 use crate::buffer::{BLOCK_BYTES, BlockBuffer};
 use crate::ring::Completion;
@@ -18,7 +20,18 @@ use crate::shard;
 
 /// Runs a call that may block on a helper thread.
 pub async fn off_shard<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> T {
-    blocking::unblock(call).await
+    start_off_shard(call).await
+}
+
+fn start_off_shard<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+) -> blocking::Task<T> {
+    thread_local! {
+        // A helper starts with the pin of the shard that spawned it, and serves all shards.
+        static UNPINNED: nix::Result<()> =
+            sched_getaffinity(Pid::this()).and_then(|cpus| sched_setaffinity(Pid::from_raw(0), &cpus));
+    }
+    blocking::unblock(|| UNPINNED.with(|_| call()))
 }
 
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
@@ -45,7 +58,7 @@ impl Drop for Descriptor {
         // SAFETY: the field is not used again.
         let file = unsafe { ManuallyDrop::take(&mut self.0) };
         // The last close of a deleted file frees its extents, which can take long.
-        blocking::unblock(move || drop(file)).detach();
+        start_off_shard(move || drop(file)).detach();
     }
 }
 

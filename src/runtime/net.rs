@@ -20,7 +20,7 @@ const READABLE: u32 = libc::POLLIN as u32;
 const WRITABLE: u32 = libc::POLLOUT as u32;
 const PEER_CLOSED: u32 = libc::POLLRDHUP as u32;
 /// One call sends at most this much, so that it cannot hold up the shard.
-const SEND_STEP_BYTES: usize = 1 << 20;
+pub const SEND_STEP_BYTES: usize = 1 << 20;
 
 /// One direction of a descriptor. The watch is edge-triggered, and starts at the first wait.
 struct Interest {
@@ -227,19 +227,27 @@ impl Socket {
         Ok(())
     }
 
-    /// Sends up to `len` bytes of `file` with sendfile, and returns how many. They must be in the
-    /// page cache, or the call blocks the shard.
-    pub async fn send_file(
+    /// Waits until a send is likely to make progress.
+    pub async fn writable(&self) {
+        poll_fn(|context| self.writes.poll(context, u32::MAX)).await;
+    }
+
+    /// Sends up to `len` bytes of `file` with sendfile, and returns how many, which is none if the
+    /// socket is full. They must be in the page cache, or the call blocks the shard.
+    pub fn try_send_file(
         &self,
         file: BorrowedFd<'_>,
         position: u64,
         len: usize,
     ) -> io::Result<usize> {
-        let len = std::num::NonZero::new(len.min(SEND_STEP_BYTES));
-        let socket = SockRef::from(&self.stream);
-        match self.writes.retry(|| socket.sendfile(&file, position as usize, len)).await? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            count => Ok(count),
+        let sent = SockRef::from(&self.stream).sendfile(
+            &file,
+            position as usize,
+            std::num::NonZero::new(len),
+        );
+        match self.writes.unless_blocked(sent)? {
+            Some(0) => Err(io::ErrorKind::UnexpectedEof.into()),
+            count => Ok(count.unwrap_or(0)),
         }
     }
 }

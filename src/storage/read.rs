@@ -44,6 +44,16 @@ pub struct Limit {
 }
 
 impl Log {
+    /// A bound on what a read from `offset` gives, found without the disk.
+    pub fn most_bytes_from(&self, offset: Offset) -> usize {
+        let state = self.state.borrow();
+        let cursor = state.read_cursors.iter().find(|cursor| cursor.offset == offset);
+        state.segment(offset).map_or(0, |segment| {
+            let within = cursor.filter(|_| offset != segment.summary.base_offset);
+            (segment.committed_len - within.map_or(0, |cursor| cursor.position)) as usize
+        })
+    }
+
     /// Reads from `offset`, which lies within the watermarks. Gives nothing if that needs the disk.
     pub fn read_from_memory(&self, offset: Offset, limit: Limit) -> Option<Records> {
         let state = self.state.borrow();

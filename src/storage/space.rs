@@ -116,6 +116,8 @@ impl Store {
         loop {
             self.ticked.next().await;
             self.space.allowance_bytes.set(0);
+            // Fails the store if its directory has gone.
+            self.files.free_bytes()?;
             self.restore_reserve().await?;
         }
     }

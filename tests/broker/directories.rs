@@ -99,3 +99,31 @@ fn a_topic_deleted_while_its_directory_was_away_does_not_come_back() {
     broker.connect().assert_each_partition_holds(&new, 0..10);
     wait_until("the old data to go", || partitions_in(&broker, "b").is_empty());
 }
+
+#[test]
+fn new_partitions_avoid_an_empty_mount_point() {
+    let (mut broker, _) = six_partitions_in_three_directories();
+    broker.stop();
+    fs::rename(broker.path("b"), broker.path("unmounted")).unwrap();
+    fs::create_dir(broker.path("b")).unwrap();
+    broker.start();
+    broker.wait_for_log("is empty and stays unused");
+    let topic = broker.connect().create_topic("new", 6, &[]);
+    broker.connect().fill(&topic, 0..10, KIB);
+    broker.stop();
+    assert_eq!(fs::read_dir(broker.path("b")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_directory_that_vanishes_goes_offline_and_gets_no_new_partitions() {
+    let (broker, _) = six_partitions_in_three_directories();
+    fs::rename(broker.path("b"), broker.path("gone")).unwrap();
+    broker.wait_for_log("is offline");
+    let mut client = broker.connect();
+    // The controller learns of it through a new registration, which raises the epochs.
+    wait_until("the new epoch", || {
+        client.describe("events").unwrap().partitions[0].leader_epoch > 0
+    });
+    let topic = client.create_topic("new", 6, &[]);
+    client.fill(&topic, 0..10, KIB);
+}

@@ -104,3 +104,15 @@ fn a_backlog_is_read_from_disk_and_runs_on_into_new_records() {
         assert_eq!(consumer.take_numbers(end as usize), numbers(0..end));
     }
 }
+
+#[test]
+fn small_partitions_on_disk_share_one_fetch() {
+    let mut broker = Broker::started();
+    let topic = broker.connect().create_topic("events", 20, &[]);
+    broker.connect().fill(&topic, 0..9, KIB);
+    broker.restart();
+    let request = requests::fetch(&topic, (0..20).map(|index| (index, 0)), MIB);
+    let replies = Connection::records(broker.connect().call(&request.with_max_bytes(MIB as i32)));
+    let found: Vec<_> = replies.into_iter().map(|reply| numbers_in(&reply.unwrap(), 0)).collect();
+    assert_eq!(found, vec![numbers(0..9); 20]);
+}

@@ -5,9 +5,10 @@ use std::thread;
 use std::time::Duration;
 
 use bytes::Bytes;
+use klamm_wire::batch::Codec;
 use klamm_wire::messages::FetchRequest;
 
-use crate::harness::records::{numbers, numbers_in};
+use crate::harness::records::{builder, numbers, numbers_in};
 use crate::harness::{Broker, Connection, KIB, MIB, PATIENCE, SMALL_SEGMENTS, Topic, requests};
 
 /// Opens forty connections that each announce 100 MB, and send 16 MiB of it if the broker reads on.
@@ -153,4 +154,42 @@ fn few_descriptors_serve_many_partitions_while_extra_connections_wait() {
     crowd.into_iter().for_each(|mut waiting| waiting.assert_served());
     broker.crash_and_restart();
     broker.connect().assert_each_partition_holds(&topic, 0..12);
+}
+
+#[test]
+fn batches_that_the_topic_stores_uncompressed_stay_within_the_budget() {
+    let broker = Broker::started_with(&[("shard.memory.bytes", "16777216")]);
+    let mut client = broker.connect();
+    let topic = client.create_topic("plain", 2, &[("compression.type", "uncompressed")]);
+    let tiny = builder(0..1, 1_000_000).finish(Codec::Zstd, None);
+    let request = requests::produce(&topic, (0..300).map(|at| (at % 2, tiny.clone())));
+    assert!(
+        Connection::offsets(client.call(&request)).into_iter().eq((0..300).map(|at| Ok(at / 2)))
+    );
+    broker.assert_memory_stayed_under(160 * MIB);
+}
+
+#[test]
+fn waiting_fetches_do_not_keep_the_cache_alive() {
+    let broker = Broker::started_with(&[("shard.memory.bytes", "16777216")]);
+    let mut writer = broker.connect();
+    let mut waiters = Vec::new();
+    for index in 0..60 {
+        let topic = writer.create_topic(&format!("events-{index}"), 1, &[]);
+        (0..4).for_each(|number| writer.fill(&topic, number..number + 1, 1_000_000));
+        let mut waiter = broker.connect();
+        waiter.send(&requests::waiting_for(40 * MIB, requests::fetch(&topic, [(0, 0)], 50 * MIB)));
+        waiters.push(waiter);
+    }
+    broker.assert_memory_stayed_under(160 * MIB);
+}
+
+#[test]
+fn a_name_far_longer_than_any_topics_ends_the_connection() {
+    let broker = Broker::started();
+    let mut client = broker.connect();
+    let topic = Topic { name: "x".repeat(30_000), ..client.create_topic("events", 1, &[]) };
+    client.send(&requests::end_offset(&topic, 0));
+    client.assert_closed();
+    broker.wait_for_log("a topic of 30000 bytes");
 }

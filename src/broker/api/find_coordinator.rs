@@ -1,5 +1,7 @@
 //! There are no coordinators yet. librdkafka uses lz4 only with a broker that serves this API.
 
+use std::sync::Once;
+
 use klamm_wire::ErrorCode;
 use klamm_wire::messages::find_coordinator_response::Coordinator;
 use klamm_wire::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
@@ -25,6 +27,12 @@ pub async fn handle(
         ),
         false => (ErrorCode::InvalidRequest, "This version has no such key type."),
     };
+    static TOLD: Once = Once::new();
+    if error == ErrorCode::CoordinatorNotAvailable {
+        TOLD.call_once(|| {
+            tracing::warn!("a client asked for a coordinator, and will wait in vain. {reason}")
+        });
+    }
     let (code, reason) = (error.code(), message(reason));
     let response = FindCoordinatorResponse::default();
     if request.head.version < FIRST_BATCHED_VERSION {
@@ -34,12 +42,10 @@ pub async fn handle(
             .with_node_id((-1).into())
             .with_port(-1);
     }
-    let nobody = Coordinator::default()
-        .with_error_code(code)
-        .with_error_message(reason)
-        .with_node_id((-1).into())
-        .with_port(-1);
-    response.with_coordinators(
-        body.coordinator_keys.into_iter().map(|key| nobody.clone().with_key(key)).collect(),
-    )
+    let nobody =
+        Coordinator::default().with_error_code(code).with_node_id((-1).into()).with_port(-1);
+    // Only the first has the message, so that a reply is not many times its request's size.
+    let mut reason = reason;
+    let answer = |key| nobody.clone().with_key(key).with_error_message(reason.take());
+    response.with_coordinators(body.coordinator_keys.into_iter().map(answer).collect())
 }

@@ -20,7 +20,7 @@ use futures::future::LocalBoxFuture;
 use klamm_runtime::Reservation;
 use klamm_runtime::net::Socket;
 use klamm_storage::Piece;
-use klamm_wire::messages::{self, ApiKey};
+use klamm_wire::messages::{self, ApiKey, TopicName};
 use klamm_wire::protocol::{Decodable, Encodable, HeaderVersion, Message, StrBytes, VersionRange};
 use klamm_wire::request::{RequestHead, decode, encode_response};
 use klamm_wire::{ErrorCode, WireError};
@@ -41,6 +41,10 @@ pub struct Reply {
 pub type PendingReply = LocalBoxFuture<'static, Result<Option<Bytes>, Disconnect>>;
 
 const NULL_ARRAY: [u8; 4] = (-1_i32).to_be_bytes();
+/// A name that is only a little too long is still answered as unknown.
+const MAX_NAME_BYTES: usize = 512;
+/// A reply up to this size goes straight into the socket.
+const SMALL_REPLY_BYTES: usize = 256 << 10;
 const READ_UNCOMMITTED: i8 = 0;
 const READ_COMMITTED: i8 = 1;
 
@@ -94,12 +98,20 @@ pub async fn handle(
             Err(WireError::Malformed("Metadata v0 cannot have a null list".to_owned()).into())
         }
         ApiKey::Metadata => request.answer(body, metadata::handle).await,
-        ApiKey::ListOffsets => request.answer(body, list_offsets::handle).await,
+        ApiKey::ListOffsets => {
+            let body: messages::ListOffsetsRequest = decode(body, version)?;
+            check_names(body.topics.iter().map(|topic| &topic.name))?;
+            request.reply(version, &list_offsets::handle(&request, body).await)
+        }
         ApiKey::FindCoordinator => request.answer(body, find_coordinator::handle).await,
         ApiKey::CreateTopics => request.answer(body, create_topics::handle).await,
         ApiKey::DeleteTopics => request.answer(body, delete_topics::handle).await,
         ApiKey::InitProducerId => request.answer(body, init_producer_id::handle).await,
-        ApiKey::OffsetForLeaderEpoch => request.answer(body, offset_for_leader_epoch::handle).await,
+        ApiKey::OffsetForLeaderEpoch => {
+            let body: messages::OffsetForLeaderEpochRequest = decode(body, version)?;
+            check_names(body.topics.iter().map(|topic| &topic.topic))?;
+            request.reply(version, &offset_for_leader_epoch::handle(&request, body).await)
+        }
         _ => Err(Disconnect::Unsupported { key, version }),
     }
 }
@@ -120,6 +132,9 @@ impl Request<'_> {
         response: &(impl Encodable + HeaderVersion),
     ) -> Result<Reply, Disconnect> {
         let frame = encode_response(self.head.correlation_id, version, response)?;
+        if frame.len() > SMALL_REPLY_BYTES && self.shard.memory.replies.is_overdrawn() {
+            return Err(Disconnect::NoRoomForReply(frame.len()));
+        }
         Ok(Reply { pieces: vec![Piece::Memory(frame)], _files: None })
     }
 }
@@ -132,6 +147,13 @@ fn text(string: &str) -> StrBytes {
 /// An error message, cut short where it quotes more of a request than a reply can hold.
 fn message(string: &str) -> Option<StrBytes> {
     Some(text(&string[..string.floor_char_boundary(1024)]))
+}
+
+/// For requests whose cost is a name's length times its partitions, or that keep the name.
+fn check_names<'a>(mut names: impl Iterator<Item = &'a TopicName>) -> Result<(), Disconnect> {
+    names
+        .find(|name| name.len() > MAX_NAME_BYTES)
+        .map_or(Ok(()), |name| Err(Disconnect::LongName(name.len())))
 }
 
 fn check_isolation_level(level: i8) -> Result<(), ErrorCode> {

@@ -12,6 +12,8 @@ use crate::shard::Shard;
 
 /// While others wait for its memory, a large request must grow by this much within each timeout.
 const MIN_PROGRESS_BYTES: usize = 64 << 10;
+/// And it may fall silent for only this fraction of the timeout.
+const CONTENDED_PATIENCE_DIVISOR: u32 = 10;
 /// A very large request lets other tasks run after each step.
 const STEP_BYTES: usize = 2 << 20;
 
@@ -76,7 +78,11 @@ impl Frames<'_> {
             let limit = self.shard.node.config.socket_stall_timeout;
             let progress = async {
                 while frame.len() < goal {
-                    self.read_some(frame).await?;
+                    let limit = limit / CONTENDED_PATIENCE_DIVISOR;
+                    match timeout(limit, self.read_some(frame)).await {
+                        None if budget.has_waiters() => return Err(Disconnect::StalledRequest),
+                        read => read.unwrap_or(Ok(()))?,
+                    }
                 }
                 Ok::<_, Disconnect>(())
             };

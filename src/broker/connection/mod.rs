@@ -3,6 +3,7 @@
 mod affinity;
 mod frames;
 mod replies;
+mod turn;
 
 use std::io;
 use std::net::{SocketAddr, TcpStream};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 
 use bytes::BytesMut;
 use klamm_runtime::net::Socket;
-use klamm_runtime::{Remote, spawn, yield_now};
+use klamm_runtime::{Remote, spawn};
 use klamm_wire::WireError;
 use klamm_wire::messages::ApiKey;
 use klamm_wire::request::RequestHead;
@@ -19,12 +20,11 @@ use klamm_wire::request::RequestHead;
 pub use self::affinity::Affinity;
 use self::frames::Frames;
 use self::replies::Replies;
+use self::turn::Turn;
 use crate::api::{self, Request};
 use crate::node::Slot;
 use crate::shard::Shard;
 
-/// After this much work a connection lets the shard's other tasks run.
-const TURN_BYTES: usize = 256 << 10;
 /// What a request costs beyond its frame, in memory and in work.
 const REQUEST_OVERHEAD_BYTES: usize = 1 << 10;
 
@@ -33,14 +33,15 @@ pub struct Client {
     address: SocketAddr,
     pub listener: Arc<str>,
     pub affinity: Affinity,
+    pub turn: Turn,
     unparsed: BytesMut,
     _slot: Slot,
 }
 
 impl Client {
     pub fn new(address: SocketAddr, listener: Arc<str>, slot: Slot) -> Self {
-        let (affinity, unparsed) = Default::default();
-        Self { address, listener, affinity, unparsed, _slot: slot }
+        let (affinity, turn, unparsed) = Default::default();
+        Self { address, listener, affinity, turn, unparsed, _slot: slot }
     }
 }
 
@@ -53,7 +54,7 @@ pub enum Disconnect {
     Io(#[from] io::Error),
     #[error("it was idle for connections.max.idle.ms")]
     Idle,
-    #[error("it stalled in the middle of a request for socket.stall.timeout.ms")]
+    #[error("it stalled in the middle of a request (see socket.stall.timeout.ms)")]
     StalledRequest,
     #[error("it has not read its replies for socket.stall.timeout.ms")]
     StalledReply,
@@ -61,6 +62,10 @@ pub enum Disconnect {
     FrameSize { found: i32, limit: usize },
     #[error("it sent version {version} of API {key}, which this broker does not serve")]
     Unsupported { key: i16, version: i16 },
+    #[error("it named a topic of {0} bytes, and no name has more than 249")]
+    LongName(usize),
+    #[error("its reply has {0} bytes, and unread replies have used up the shard's memory")]
+    NoRoomForReply(usize),
     #[error("a Produce with acks=0 failed with {0}, and has no reply to say so")]
     UnansweredError(klamm_wire::ErrorCode),
     #[error(transparent)]
@@ -95,10 +100,9 @@ async fn serve_requests(
     replies: &mut Replies<'_>,
 ) -> Result<usize, Disconnect> {
     let frames = Frames { shard, socket };
-    let mut turn_bytes = 0;
     loop {
         let (mut body, memory) = replies.while_sending(frames.next(&mut client.unparsed)).await??;
-        turn_bytes += body.len() + REQUEST_OVERHEAD_BYTES;
+        let frame_bytes = body.len();
         let mut head = RequestHead::parse(&mut body)?;
         // It would keep the whole frame alive.
         head.client_id = None;
@@ -112,14 +116,13 @@ async fn serve_requests(
             // Handlers are large, and most connections are between requests.
             let reply = Box::pin(api::handle(api, request, body, memory)).await?;
             replies.send(reply).await?;
+            client.turn.spend(frame_bytes);
         }
         if let Some(better_shard) = client.affinity.verdict().filter(|&index| index != shard.index)
         {
             return Ok(better_shard);
         }
-        if turn_bytes >= TURN_BYTES {
-            turn_bytes = 0;
-            replies.while_sending(yield_now()).await?;
-        }
+        client.turn.spend(REQUEST_OVERHEAD_BYTES);
+        replies.while_sending(client.turn.yield_if_used_up()).await?;
     }
 }

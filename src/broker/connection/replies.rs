@@ -5,12 +5,12 @@ use std::future::{pending, poll_fn};
 use std::io;
 use std::pin::pin;
 use std::task::{Poll, ready};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::{Either, select};
-use futures::poll;
-use klamm_runtime::net::Socket;
+use futures::{FutureExt, poll};
+use klamm_runtime::net::{SEND_STEP_BYTES, Socket};
 use klamm_runtime::time::timeout;
 use klamm_runtime::{Reservation, yield_now};
 use klamm_storage::{DiskFile, Piece};
@@ -23,6 +23,8 @@ use crate::shard::Shard;
 const MAX_OVERLAPPING_REQUESTS: usize = 1024;
 /// With this much unsent, the connection's requests are not read either.
 const MAX_UNSENT_BYTES: usize = 64 << 10;
+/// After this long the page cache may have dropped a reply's pages, and sendfile would block.
+const SURELY_CACHED: Duration = Duration::from_secs(1);
 
 pub struct Replies<'a> {
     shard: &'a Shard,
@@ -145,12 +147,13 @@ impl<'a> Replies<'a> {
             Piece::File { .. } => 0,
         });
         let _memory = self.shard.memory.replies.overdraw(in_memory.sum());
+        let checked = Instant::now();
         for piece in reply.pieces {
             match piece {
                 Piece::Memory(bytes) => self.unsent.push_back(bytes),
                 Piece::File { file, position, len } => {
                     self.send_unsent(true).await?;
-                    let sent = self.send_file(&*file, position, len).await;
+                    let sent = self.send_file(&*file, position, len, checked).await;
                     sent.inspect_err(|_| self.broken = true)?;
                 }
             }
@@ -172,12 +175,17 @@ impl<'a> Replies<'a> {
         file: &dyn DiskFile,
         mut position: u64,
         len: usize,
+        checked: Instant,
     ) -> Result<(), Disconnect> {
         let descriptor = file.descriptor().ok_or(io::Error::from(io::ErrorKind::Unsupported))?;
         let end = position + len as u64;
         while position < end {
-            let send = self.socket.send_file(descriptor, position, (end - position) as usize);
-            position += patiently(self.shard, send).await? as u64;
+            patiently(self.shard, self.socket.writable().map(Ok)).await?;
+            let step = SEND_STEP_BYTES.min((end - position) as usize);
+            if checked.elapsed() > SURELY_CACHED {
+                file.read_at(position, step).await?;
+            }
+            position += self.socket.try_send_file(descriptor, position, step)? as u64;
             yield_now().await;
         }
         Ok(())

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use klamm_cluster::{Controller, ControllerOptions, random_id};
+use klamm_cluster::{Controller, ControllerOptions, Metadata, random_id};
 use klamm_config::{BrokerConfig, format_uuid};
 use klamm_storage::Manifest;
 use klamm_storage::directory::LogDirectory;
+use uuid::Uuid;
 
 use super::StartError;
 
@@ -59,6 +60,24 @@ impl Directories {
         Ok(Self { logs, separate_metadata, controller })
     }
 
+    /// While a directory with partitions is missing, an empty one is probably its mount point.
+    /// Records written there would vanish from sight once the disk is mounted.
+    pub fn set_aside_impostors(&mut self, metadata: &Metadata) -> Result<(), StartError> {
+        let present: Vec<_> =
+            self.logs.iter().filter_map(|log| Some(log.manifest?.directory_id)).collect();
+        if count_replicas_outside(metadata, self.controller.node_id, &present) == 0 {
+            return Ok(());
+        }
+        for empty in self.logs.extract_if(.., |log| log.manifest.is_none()) {
+            let error = StartError::EmptyDirectory { path: empty.path };
+            if present.is_empty() {
+                return Err(error);
+            }
+            tracing::error!("{error}");
+        }
+        Ok(())
+    }
+
     pub fn create_missing(self) -> Result<Self, StartError> {
         Ok(Self {
             logs: self.logs.into_iter().map(LogDirectory::create).collect::<Result<_, _>>()?,
@@ -72,6 +91,15 @@ impl Directories {
         let ControllerOptions { node_id, cluster_id, .. } = self.controller;
         Manifest { cluster_id, node_id, directory_id: random_id(), generation: 0, shard_count: 0 }
     }
+}
+
+/// How many of a broker's replicas are in none of `directories`.
+pub fn count_replicas_outside(metadata: &Metadata, broker: i32, directories: &[Uuid]) -> usize {
+    let partitions = metadata.topics().flat_map(|topic| &topic.partitions);
+    let replicas = partitions.flat_map(|partition| &partition.replicas);
+    replicas
+        .filter(|replica| replica.broker == broker && !directories.contains(&replica.directory))
+        .count()
 }
 
 /// New metadata goes in the first log directory. It is found again in any order of `log.dirs`.

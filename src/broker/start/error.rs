@@ -57,4 +57,9 @@ pub enum StartError {
         "the log directory {path:?} has partitions that are newer than the metadata\n  Restore both from the same moment."
     )]
     OutdatedMetadata { path: PathBuf },
+    #[error(
+        "the log directory {path:?} is empty and stays unused, as one with partitions is missing\n  \
+         Mount its disk. If that is lost, delete the topics that are offline and restart."
+    )]
+    EmptyDirectory { path: PathBuf },
 }

@@ -18,7 +18,7 @@ use klamm_runtime::{Remote, host, spawn};
 use klamm_storage::{Manifest, RingDisk, StorageError, directory};
 
 use self::descriptors::Descriptors;
-use self::directories::Directories;
+use self::directories::{Directories, count_replicas_outside};
 pub use self::error::StartError;
 pub use self::listeners::Listening;
 use crate::accept::accept_connections;
@@ -43,7 +43,7 @@ impl Broker {
         config: BrokerConfig,
         on_failure: impl Fn(String) + Send + Sync + 'static,
     ) -> Result<Self, StartError> {
-        // All that can refuse the start comes before the first change on disk.
+        // The host, the ports and whose the directories are: all checked before the disk changes.
         let descriptor_limit = usize::try_from(host::raise_limits()?).unwrap_or(usize::MAX);
         let cpus = choose_cpus(&config)?;
         let start_shard =
@@ -54,10 +54,18 @@ impl Broker {
         let (listening, sockets): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;
         let descriptors =
             Descriptors::share_out(descriptor_limit, cpus.len(), config.log_dirs.len())?;
-        let directories = Directories::inspect(&config)?.create_missing()?;
+        let mut directories = Directories::inspect(&config)?;
 
+        let options = directories.controller.clone();
+        let existing = Controller::exists(&options.directory)
+            .then(|| Controller::start(options.clone()))
+            .transpose()?;
+        if let Some(controller) = &existing {
+            directories.set_aside_impostors(&controller.subscribe().current())?;
+        }
+        let directories = directories.create_missing()?;
         let formatted = block_on(format_new(&directories, &remotes[0]))?;
-        let controller = Controller::start(directories.controller.clone())?;
+        let controller = existing.map_or_else(|| Controller::start(options), Ok)?;
         let max_open_files = descriptors.open_files;
         let next_log_id = controller
             .subscribe()
@@ -67,12 +75,13 @@ impl Broker {
         let opener =
             stores::Opener { config: &config, shards: &remotes, max_open_files, next_log_id };
         let online = block_on(opener.open_all(formatted))?;
-        block_on(controller.register_broker(Registration {
+        let registration = Registration {
             id: config.node_id,
             rack: config.rack.clone(),
             endpoints: listening.iter().map(|listener| listener.advertised.clone()).collect(),
             directories: online.iter().map(|directory| directory.id).collect(),
-        }))?;
+        };
+        block_on(controller.register_broker(registration.clone()))?;
 
         let node = Arc::new(Node {
             connections: Slots::new(config.max_connections.min(descriptors.connections)),
@@ -81,6 +90,7 @@ impl Broker {
             config,
             cluster_id: directories.controller.cluster_id,
             controller,
+            registration,
             shards: remotes,
             directories: online,
             on_failure: Box::new(on_failure),
@@ -168,13 +178,8 @@ async fn begin_serving(node: &Arc<Node>) {
 }
 
 fn report_missing_directories(node: &Node, metadata: &Metadata) {
-    let partitions = metadata.topics().flat_map(|topic| &topic.partitions);
-    let ours = partitions
-        .flat_map(|partition| &partition.replicas)
-        .filter(|replica| replica.broker == node.config.node_id);
-    let offline =
-        ours.filter(|replica| node.directories.iter().all(|online| online.id != replica.directory));
-    match offline.count() {
+    let online: Vec<_> = node.directories.iter().map(|directory| directory.id).collect();
+    match count_replicas_outside(metadata, node.config.node_id, &online) {
         0 => {}
         count => tracing::error!(
             "{count} partitions are offline, as their log directory is missing or damaged: check \

@@ -114,7 +114,8 @@ fn direct_writes_come_back_through_reads_and_sendfile() {
         spawn(async move {
             let mut sent = 0;
             while sent < len {
-                sent += client.send_file(cached.as_fd(), sent as u64, len - sent).await.unwrap();
+                client.writable().await;
+                sent += client.try_send_file(cached.as_fd(), sent as u64, len - sent).unwrap();
             }
         });
         assert!(read_to_end(&server).await == expected);

@@ -72,6 +72,11 @@ impl Validator {
         result
     }
 
+    /// How much was decompressed since the last call, as a measure of the work done.
+    pub fn take_decompressed_bytes(&mut self) -> usize {
+        std::mem::take(&mut self.decompressor.produced_bytes)
+    }
+
     fn validate_body(
         &mut self,
         sent: BatchHeader,

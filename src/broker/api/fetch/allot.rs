@@ -32,15 +32,15 @@ pub async fn allot(
     let mut is_first = true;
     let (mut places, mut reads) = (Vec::new(), Vec::new());
     for (place, sighting) in sightings.iter_mut().enumerate() {
-        let Ok(Sighting { probe, records, .. }) = sighting else { continue };
-        let mut share = probe.max_bytes.min(left);
+        let Ok(Sighting { probe, records, most_bytes, .. }) = sighting else { continue };
+        let mut share = probe.max_bytes.min(left).min(*most_bytes);
         let mut needs_read = true;
         match records {
             Some(found) if found.len_bytes == 0 => continue,
             Some(found) => {
-                share = share.min(memory_left).min(found.len_bytes);
+                share = share.min(memory_left);
                 memory_left -= share;
-                needs_read = share < found.len_bytes;
+                needs_read = share < found.len_bytes || found.pieces.is_empty();
             }
             None if files.amount() == max_files => share = 0,
             None => files.grow(1),

@@ -20,7 +20,7 @@ use self::response::Response;
 pub use self::sessions::Sessions;
 use self::sessions::{Key, Wanted};
 use self::survey::{Probe, Survey};
-use super::{Reply, Request, check_isolation_level};
+use super::{Reply, Request, check_isolation_level, check_names};
 use crate::connection::Disconnect;
 use crate::shard::Shard;
 use crate::topics::NO_EPOCH;
@@ -36,6 +36,8 @@ pub async fn handle(
 ) -> Result<Reply, Disconnect> {
     let Request { shard, socket, client, head } = request;
     let body: FetchRequest = decode(body, head.version)?;
+    let forgotten = body.forgotten_topics_data.iter().map(|topic| &topic.topic);
+    check_names(body.topics.iter().map(|topic| &topic.topic).chain(forgotten))?;
     let FetchRequest { max_wait_ms, min_bytes, max_bytes, isolation_level, .. } = body;
     let asker = Asker {
         by_id: head.version >= FIRST_TOPIC_ID_VERSION,

@@ -21,7 +21,7 @@ use crate::topics::NO_EPOCH;
 
 const MAX_SESSIONS: usize = 100_000;
 /// Bounds the memory of all sessions together.
-const MAX_CACHED_PARTITIONS: usize = 1_000_000;
+const MAX_CACHED_PARTITIONS: usize = 400_000;
 /// A new session looks at this many slots. A client that gets none sends full fetches.
 const SLOTS_TRIED: usize = 64;
 /// After this long unused, a session gives way to a new one.

@@ -26,6 +26,8 @@ pub struct Sighting {
     pub diverging: Option<(i32, Offset)>,
     /// Absent if they must come from disk.
     pub records: Option<Records>,
+    /// No read can give more than this.
+    pub most_bytes: usize,
 }
 
 /// What each of a fetch's partitions holds, in the fetch's order.
@@ -73,7 +75,9 @@ impl Survey {
     pub async fn wait_for(&mut self, shard: &Rc<Shard>, min_bytes: usize) {
         while !self.is_worth_sending(min_bytes) {
             let mut questions = ByShard::default();
-            for (place, seen) in self.0.iter().flatten().enumerate() {
+            for (place, seen) in self.0.iter_mut().flatten().enumerate() {
+                // A long wait must not keep the cache's memory alive. They are read again later.
+                seen.records.iter_mut().for_each(|records| records.pieces.clear());
                 questions.push(shard.owner(seen.probe.log), (place, seen.probe, Some(seen.marks)));
             }
             let calls = (questions.into_iter()).map(|(owner, questions)| {
@@ -128,17 +132,21 @@ fn look(partition: &Partition, marks: Watermarks, probe: Probe) -> Result<Sighti
         let (epoch, end) = ours.ok_or(ErrorCode::OffsetOutOfRange)?;
         if epoch < probe.last_fetched_epoch || end < probe.offset {
             let records = Some(Records::default());
-            return Ok(Sighting { probe, marks, diverging: Some((epoch, end)), records });
+            return Ok(Sighting {
+                probe,
+                marks,
+                diverging: Some((epoch, end)),
+                records,
+                most_bytes: 0,
+            });
         }
     }
     if probe.offset > marks.end {
         return Err(ErrorCode::OffsetOutOfRange);
     }
     let limit = Limit { max_bytes: probe.max_bytes, at_least_one: true };
-    Ok(Sighting {
-        probe,
-        marks,
-        diverging: None,
-        records: partition.log.read_from_memory(probe.offset, limit),
-    })
+    let records = partition.log.read_from_memory(probe.offset, limit);
+    let most_bytes = (records.as_ref())
+        .map_or_else(|| partition.log.most_bytes_from(probe.offset), |found| found.len_bytes);
+    Ok(Sighting { probe, marks, diverging: None, records, most_bytes })
 }

@@ -17,6 +17,8 @@ const MAX_RETAINED_BYTES: usize = 4 << 20;
 /// Decompresses batches into a buffer that it reuses.
 #[derive(Default)]
 pub struct Decompressor {
+    /// All output so far, that of failed attempts too.
+    pub(super) produced_bytes: usize,
     output: Output,
     zstd: zstd::Decoder,
 }
@@ -50,6 +52,7 @@ impl Decompressor {
             Codec::Lz4 => lz4::decompress(body, output),
             Codec::Zstd => self.zstd.decompress(body, output),
         };
+        self.produced_bytes += output.filled().len();
         match result {
             Ok(()) => Ok(output.filled()),
             Err(Failure::TooLarge) => Err(BatchError::DecompressedTooLarge { limit_bytes }),
