@@ -1,5 +1,8 @@
 //! One producer: a task that admits records when they are due, sends requests and reads replies.
 
+mod replies;
+mod requests;
+
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -7,22 +10,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use futures::future::{Either, select};
-use klamm_client::{Ack, Acks, ClientError, Reply, error_name};
+use klamm_client::{Acks, ClientError};
 use klamm_runtime::time::{Sleep, sleep_until};
-use klamm_wire::ErrorCode;
 
 use super::accumulator::{Accumulator, Batch, Limits, Planned};
 use super::audit::Ledger;
-use super::link::{Link, Request};
+use super::link::Link;
 use super::partitioner::Partitioner;
 use super::routes::RETRY_PAUSE;
 use super::schedule::Schedule;
 use super::worker::Worker;
 use crate::units;
 
-/// One turn admits at most this many records, and builds about this many bytes for each broker.
+/// One turn admits at most this many records.
 const TURN_RECORDS: usize = 4096;
-const TURN_BYTES: usize = 256 << 10;
 /// Records that would only join a queue are admitted this often, so that a high rate is no spin.
 const QUEUEING_STEP_US: u64 = 50;
 /// At the maximum rate every buffer is always full, so all producers together get no more.
@@ -243,181 +244,6 @@ impl Producer {
             self.partitioner.added(record_bytes, is_full);
         }
         schedule.peek(now_us, end_us)
-    }
-
-    /// Sends the requests that were built for the broker, and returns when to look again.
-    fn send(
-        &mut self,
-        context: &mut Context<'_>,
-        broker: usize,
-        now_us: u64,
-        flush: bool,
-    ) -> Result<u64, ClientError> {
-        let link = &mut self.links[broker];
-        if link.connection.is_none() {
-            if !link.is_opening() && self.accumulator.due_us(broker, flush).is_none() {
-                return Ok(NEVER);
-            }
-            if now_us < link.reopen_us {
-                return Ok(link.reopen_us);
-            }
-            link.poll_open(context, &self.worker, broker)?;
-        }
-        let Some(connection) = &mut link.connection else { return Ok(NEVER) };
-        let is_flushed = connection.poll_flush(context)?.is_ready();
-        let workload = &self.worker.plan.workload;
-        if workload.acks == Acks::None && is_flushed && !link.requests.is_empty() {
-            link.requests.clear();
-            let sent_us = self.worker.plan.now_us();
-            while let Some(batch) = self.links[broker].batches.pop_front() {
-                self.acknowledge(batch, sent_us);
-            }
-            return Ok(0);
-        }
-        let expiry_us =
-            link.requests.front().map_or(NEVER, |oldest| oldest.sent_us + self.timeout_us);
-        if expiry_us <= now_us {
-            let address = connection.address().into();
-            return Err(ClientError::TimedOut { address, limit: workload.timeout });
-        }
-        let can_send = is_flushed && link.requests.len() < workload.max_in_flight;
-        match self.accumulator.due_us(broker, flush) {
-            Some(due_us) if can_send || due_us > now_us => Ok(due_us.min(expiry_us)),
-            Some(_) => {
-                self.accumulator.block(broker);
-                Ok(expiry_us)
-            }
-            None => Ok(expiry_us),
-        }
-    }
-
-    fn build_requests(
-        &mut self,
-        broker: usize,
-        now_us: u64,
-        flush: bool,
-    ) -> Result<(), ClientError> {
-        let Self { worker, accumulator, .. } = self;
-        let (plan, workload) = (&worker.plan, &worker.plan.workload);
-        let Link { connection: Some(connection), requests, batches, .. } = &mut self.links[broker]
-        else {
-            return Ok(());
-        };
-        let timeout_ms = (self.timeout_us / 1000).try_into().unwrap_or(i32::MAX);
-        let topic = &plan.targets[self.topic].topic;
-        let mut turn_bytes = connection.unsent_bytes();
-        while turn_bytes < TURN_BYTES
-            && requests.len() < workload.max_in_flight
-            && accumulator.due_us(broker, flush).is_some_and(|due_us| due_us <= now_us)
-        {
-            let first = batches.len();
-            accumulator.take_request(broker, now_us, batches);
-            let batch_count = batches.len() - first;
-            let mut frame = connection.produce(topic, workload.acks, timeout_ms, batch_count)?;
-            let (mut packer, mut request_bytes) = (worker.packer.borrow_mut(), 0);
-            for batch in batches.range_mut(first..) {
-                let wire_bytes = packer.pack(plan, self.index, batch, &mut frame);
-                batch.sent.get_or_insert((NEVER, wire_bytes));
-                request_bytes += wire_bytes;
-                turn_bytes += batch.plain_bytes;
-            }
-            let sent_us = plan.now_us();
-            for (first_sent_us, _) in
-                batches.range_mut(first..).filter_map(|batch| batch.sent.as_mut())
-            {
-                *first_sent_us = sent_us.min(*first_sent_us);
-            }
-            requests.push_back(Request { sent_us, batch_count });
-            worker.tally.borrow_mut().requests += u64::from(now_us >= self.measure_from_us);
-            let sent_bytes =
-                plan.sent_bytes.fetch_add(request_bytes as u64, Relaxed) + request_bytes as u64;
-            if workload.throughput.is_none() && sent_bytes >= workload.data_limit_bytes {
-                plan.stop.no_later_than(now_us, now_us, NEVER);
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    fn receive(&mut self, context: &mut Context<'_>, broker: usize) -> Result<(), ClientError> {
-        while let Some(connection) = &mut self.links[broker].connection
-            && let Poll::Ready(reply) = connection.poll_reply(context)?
-        {
-            self.take_reply(broker, reply)?;
-        }
-        Ok(())
-    }
-
-    fn take_reply(&mut self, broker: usize, reply: Reply) -> Result<(), ClientError> {
-        let worker = self.worker.clone();
-        let now_us = worker.plan.now_us();
-        let mut acks = worker.acks.borrow_mut();
-        reply.for_each_ack(|ack| {
-            if let Some(place) = acks.get_mut(ack.partition as usize) {
-                *place = Some(ack);
-            }
-        })?;
-        let request = self.links[broker].requests.pop_front().expect("a reply has its request");
-        for _ in 0..request.batch_count {
-            let batches = &mut self.links[broker].batches;
-            let ack = acks[batches[0].partition as usize].take();
-            let ack =
-                ack.ok_or_else(|| ClientError::Malformed("it leaves out a partition".into()))?;
-            let batch = batches.pop_front().expect("it was just looked at");
-            match ack.result {
-                Ok(base_offset) => {
-                    let end = base_offset + batch.records.len() as i64;
-                    worker.plan.targets[self.topic].extend_to(batch.partition as usize, end);
-                    self.acknowledge(batch, now_us);
-                }
-                Err(ErrorCode::DuplicateSequenceNumber) => self.acknowledge(batch, now_us),
-                Err(code) => self.take_refusal(batch, code, ack, now_us),
-            }
-        }
-        Ok(())
-    }
-
-    fn acknowledge(&mut self, batch: Batch, now_us: u64) {
-        let (mut tally, mut recent) =
-            (self.worker.tally.borrow_mut(), self.worker.recent.borrow_mut());
-        tally.acknowledge(&mut recent, &batch, now_us, self.measure_from_us);
-        self.accumulator.settle(batch);
-    }
-
-    fn take_refusal(&mut self, batch: Batch, code: ErrorCode, ack: Ack, now_us: u64) {
-        // A gap in the sequence is expected behind a batch that has to be sent again.
-        let follows_a_failure = self.accumulator.is_held(batch.partition)
-            && matches!(code, ErrorCode::OutOfOrderSequenceNumber | ErrorCode::UnknownProducerId);
-        let name = &self.worker.plan.targets[self.topic].topic.name;
-        let size = units::size(batch.sent.map_or(0, |(_, wire_bytes)| wire_bytes as u64));
-        let error = ClientError::Refused {
-            action: format!("produce a batch of {size} to {name:?}, partition {}", batch.partition),
-            code,
-            message: ack.message.map(|text| text.to_string()),
-        };
-        if !code.is_retriable() && !follows_a_failure {
-            self.worker.plan.fail(&error);
-        }
-        self.accumulator.retry(batch);
-        self.note_error(error_name(code), &error, now_us);
-    }
-
-    fn break_link(&mut self, broker: usize, error: &ClientError) {
-        let now_us = self.worker.plan.now_us();
-        let link = std::mem::take(&mut self.links[broker]);
-        link.batches.into_iter().for_each(|batch| self.accumulator.retry(batch));
-        self.links[broker].reopen_us = now_us + RETRY_PAUSE_US;
-        if !error.is_passing() {
-            self.worker.plan.fail(error);
-        }
-        self.note_error(error.name(), error, now_us);
-    }
-
-    fn note_error(&mut self, name: String, error: &ClientError, now_us: u64) {
-        self.worker.count_error(name);
-        self.last_error = error.to_string();
-        self.needs_routing = true;
-        self.review_us = self.review_us.min(now_us + RETRY_PAUSE_US);
     }
 
     /// Follows leaders, lets held partitions go on, and gives up on a batch that is too old.
