@@ -85,7 +85,7 @@ pub const BULK_SHARED: Case = Case { name: "bulk-shared", placement: Placement::
 pub const SLOW_DISK: Case = Case {
     workload: "keyed",
     servers: &[Klamm, KafkaFlush, Floor],
-    ..load("slow-disk", Placement::Latency, &[("throughput", "160"), ("duration", "20s")])
+    ..load("slow-disk", Placement::Latency, &[("throughput", "80"), ("duration", "25s")])
 };
 
 pub const FOOTPRINT: Case = Case {

@@ -26,7 +26,7 @@ pub struct Limits {
     pub write_p99_ms: f64,
     pub write_mib_per_s: f64,
     pub read_mib_per_s: f64,
-    /// The time that a spinning thread lost while the disk was busy.
+    /// The time that a spinning thread lost while both CPUs and the disk were busy.
     pub paused_percent: f64,
 }
 
@@ -53,15 +53,17 @@ impl Probe {
             let percentile_ms =
                 |percent: usize| times[times.len() * percent / 100].as_secs_f64() * 1e3;
             let blocks = filled_blocks(FILLER, TRANSFER_BYTES);
-            let write_mib_per_s =
-                bandwidth(async || ring.append_durably(blocks.clone()).await).await?;
+            let write = async || ring.append_durably(blocks.clone()).await;
+            let write_mib_per_s = bandwidth(write).await?;
             let read_mib_per_s = bandwidth(async || {
                 ring.file.read_at(ring.advance(TRANSFER_BYTES), TRANSFER_BYTES).await?;
                 Ok(())
             })
             .await?;
-            let spinner = Spinner::start(cpus.other);
-            durable_writes(&ring, 2 * STEP).await?;
+            // A lighter load misses the pauses of a machine that has them.
+            let (spinner, _second) = (Spinner::start(cpus.other), Spinner::start(cpus.disk));
+            durable_writes(&ring, STEP).await?;
+            bandwidth(write).await?;
             Ok(Limits {
                 write_p50_ms: percentile_ms(50),
                 write_p99_ms: percentile_ms(99),

@@ -45,22 +45,40 @@ pub fn write(
     let Some(section) = publish else { return Ok(()) };
     let page = fs::read_to_string(PAGE).with_context(|| format!("cannot read {PAGE}"))?;
     let figures = format!("One run of {rounds} rounds, which ended at {time}.\n\n{figures}");
-    let page = match section {
+    if section == Section::Main {
+        save(&Path::new(PAGE).with_file_name(CHART), &chart)?;
+    }
+    save(Path::new(PAGE), &rewrite(&page, section, &figures, &hardware(machine))?)
+}
+
+fn rewrite(page: &str, section: Section, figures: &str, hardware: &str) -> Result<String> {
+    match section {
         Section::Main => {
-            save(&Path::new(PAGE).with_file_name(CHART), &chart)?;
             let image = format!("![Klamm's lead over Kafka, for each target]({CHART})");
-            let page = replace_section(&page, "scoreboard", &format!("{image}\n\n{figures}"))?;
-            replace_section(&page, "hardware", &hardware(machine))?
+            let page = replace_section(page, "scoreboard", &format!("{image}\n\n{figures}"))?;
+            replace_section(&page, "hardware", hardware)
         }
-        Section::SlowDisk => {
-            replace_section(&page, "slow-disk", &format!("{figures}\n{}", hardware(machine)))?
-        }
-    };
-    save(Path::new(PAGE), &page)
+        Section::SlowDisk => replace_section(page, "slow-disk", &format!("{figures}\n{hardware}")),
+    }
 }
 
 fn save(path: &Path, content: &str) -> Result<()> {
     fs::write(path, content).with_context(|| format!("cannot write {path:?}"))?;
     println!("Wrote {}", path.display());
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_replaces_the_figures_of_its_own_section_of_the_real_page() {
+        let mut page = include_str!("../../docs/performance.md").to_owned();
+        let runs = [(Section::Main, "OLD"), (Section::SlowDisk, "SLOW"), (Section::Main, "NEW")];
+        for (section, run) in runs {
+            page = rewrite(&page, section, &format!("@{run}\n"), &format!("@{run}\n")).unwrap();
+        }
+        assert_eq!(["@OLD", "@SLOW", "@NEW"].map(|run| page.matches(run).count()), [0, 2, 2]);
+    }
 }

@@ -69,7 +69,8 @@ fn describe(target: Target, metric: Metric) -> String {
         Target::Lead(ratio, peer) => format!("{ratio}× {}", peer.name()),
         Target::Within(factor, case) => format!("≤ {factor} × {}", case.name),
         Target::Bound(bound) => {
-            format!("{} {bound}", if metric.is_better_higher() { "≥" } else { "≤" })
+            let digits = if bound >= 1e4 { rounded(bound) } else { bound.to_string() };
+            format!("{} {digits}", if metric.is_better_higher() { "≥" } else { "≤" })
         }
     }
 }
