@@ -44,8 +44,17 @@ pub enum Access {
     DirectRead,
     /// Writes whole blocks with O_DIRECT, and creates the file if it is missing.
     DirectWrite,
-    /// Reads through the page cache, as sendfile needs.
+    /// Reads through the page cache, as sendfile needs, and no more than is asked for.
     Cached,
+    /// The same with the kernel's read-ahead, which is faster. It is for ranges that are far from
+    /// any block that has yet to be written.
+    ReadAhead,
+}
+
+impl Access {
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::DirectRead | Self::DirectWrite)
+    }
 }
 
 /// The vectors of a write, and the memory that they point to.
@@ -75,10 +84,9 @@ impl File {
                 .write(writes)
                 .create(writes)
                 .truncate(false)
-                .custom_flags(if access == Access::Cached { 0 } else { libc::O_DIRECT })
+                .custom_flags(if access.is_direct() { libc::O_DIRECT } else { 0 })
                 .open(path)?;
             if access == Access::Cached {
-                // The kernel's read-ahead would cache blocks that have yet to be written.
                 posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM)?;
             }
             Ok(Self(Arc::new(Descriptor(ManuallyDrop::new(file)))))
@@ -154,6 +162,14 @@ impl File {
         let allocate = opcode::Fallocate::new(self.fd(), len).offset(position);
         // SAFETY: it refers to no memory.
         unsafe { self.start(allocate.build(), ()) }.await.0.map(drop)
+    }
+
+    /// Asks the page cache to drop a range.
+    pub async fn uncache(&self, position: u64, len: u32) -> io::Result<()> {
+        let advise =
+            opcode::Fadvise::new(self.fd(), len.into(), libc::POSIX_FADV_DONTNEED).offset(position);
+        // SAFETY: it refers to no memory.
+        unsafe { self.start(advise.build(), ()) }.await.0.map(drop)
     }
 
     pub async fn set_len(&self, len: u64) -> io::Result<()> {

@@ -20,7 +20,7 @@ const READABLE: u32 = libc::POLLIN as u32;
 const WRITABLE: u32 = libc::POLLOUT as u32;
 const PEER_CLOSED: u32 = libc::POLLRDHUP as u32;
 /// One call sends at most this much, so that it cannot hold up the shard.
-pub const SEND_STEP_BYTES: usize = 1 << 20;
+pub const SEND_STEP_BYTES: usize = 256 << 10;
 
 /// One direction of a descriptor. The watch is edge-triggered, and starts at the first wait.
 struct Interest {

@@ -3,6 +3,7 @@
 //! The file is a run of records, each a length, a checksum and a postcard value: first a
 //! [`Header`], then one [`LogRecord`] for each log.
 
+use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,11 +23,12 @@ use crate::journal::Anchor;
 use crate::layout;
 use crate::log::{Log, LogRecord};
 use crate::stream::align_down;
+use crate::write_out::Work;
 
 const STEP_BYTES: usize = 256 << 10;
 const PREFIX_BYTES: usize = 8;
-/// Flushes that run together share the device's and the filesystem's work.
-const CONCURRENT_LOGS: usize = 16;
+const GROUP_LOGS: usize = 128;
+const MAX_CONCURRENT_LOGS: usize = 32;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct JournalState {
@@ -43,7 +45,7 @@ struct Header {
     log_count: usize,
 }
 
-/// Replaces the checkpoint `name`. `flush_log` must write out and flush the log that it is given.
+/// Replaces the checkpoint `name`. `write_out` must call [`Files::write_out`].
 ///
 /// Each log is recorded at a moment of its own, so the shard never stops for all of them. A record
 /// may include appends that are not yet committed, which does no harm: none is ever rolled back,
@@ -53,7 +55,7 @@ pub async fn write(
     name: &str,
     journal: JournalState,
     logs: &[Rc<Log>],
-    flush_log: impl AsyncFn(&Rc<Log>) -> Result<()>,
+    write_out: impl AsyncFn(&Rc<Log>, Work) -> Result<()>,
 ) -> Result<()> {
     let draft = layout::draft(name);
     let path = files.root.join(&draft);
@@ -61,49 +63,51 @@ pub async fn write(
     let mut pending = Vec::new();
     encode(&Header { name: name.to_owned(), journal, log_count: logs.len() }, &mut pending);
 
-    let flush_log = &flush_log;
-    let records = stream::iter(logs).map(|log| async move {
-        let record = log.record();
-        flush_log(log).await.map(|()| record)
-    });
-    let mut records = records.buffer_unordered(CONCURRENT_LOGS);
-    let (mut position, mut count, mut failure) = (0, 0, None);
-    // After a failure the other logs still finish: dropping one would abandon a write in flight.
-    while let Some(record) = records.next().await {
-        match record {
-            Ok(record) if failure.is_none() => encode(&record, &mut pending),
-            Ok(_) => {}
-            Err(error) => failure = worse(failure, error),
-        }
-        count += 1;
+    let mut position = 0;
+    let at_once = (logs.len() / 8).clamp(1, MAX_CONCURRENT_LOGS);
+    // A group's writes all come before its flushes, which then share one commit of the
+    // filesystem's own journal.
+    for group in logs.chunks(GROUP_LOGS) {
+        let records = RefCell::new(&mut pending);
+        let record_and_write = async |log: &Rc<Log>| {
+            yield_now().await;
+            log.with_record(|record| encode(record, &mut records.borrow_mut()));
+            write_out(log, Work::Write).await
+        };
+        for_all(group, at_once, record_and_write).await?;
+        for_all(group, MAX_CONCURRENT_LOGS, async |log| write_out(log, Work::Flush).await).await?;
         if pending.len() >= STEP_BYTES {
             let whole_blocks = align_down(pending.len() as u64);
             let blocks = BlockBuffer::padded(pending.drain(..whole_blocks as usize).as_slice());
-            if let Err(error) = file.write_at(position, vec![blocks]).await.context("write", &path)
-            {
-                failure = worse(failure, error);
-            }
+            file.write_at(position, vec![blocks]).await.context("write", &path)?;
             position += whole_blocks;
-        } else if count % 64 == 0 {
-            yield_now().await;
         }
     }
-    failure.map_or(Ok(()), Err)?;
     file.write_at(position, vec![BlockBuffer::padded(&pending)]).await.context("write", &path)?;
     file.flush().await.final_context("flush", &path)?;
     files.rename(&draft, name).await
 }
 
-/// A failure that may be retried must not hide one that may not.
-fn worse(earlier: Option<StorageError>, later: StorageError) -> Option<StorageError> {
-    earlier.filter(|error| !matches!(error, StorageError::Full { .. })).or(Some(later))
+/// After a failure the other logs still finish: dropping one would abandon a write in flight.
+async fn for_all(
+    logs: &[Rc<Log>],
+    at_once: usize,
+    work: impl AsyncFn(&Rc<Log>) -> Result<()>,
+) -> Result<()> {
+    let results: Vec<_> =
+        stream::iter(logs).map(|log| work(log)).buffer_unordered(at_once).collect().await;
+    // A failure that may be retried must not hide one that may not.
+    let failures = results.into_iter().filter_map(Result::err);
+    failures.min_by_key(|error| matches!(error, StorageError::Full { .. })).map_or(Ok(()), Err)
 }
 
 fn encode(value: &impl Serialize, output: &mut Vec<u8>) {
-    let bytes = postcard::to_stdvec(value).expect("records hold only plain values");
-    output.put_u32_le(bytes.len() as u32);
-    output.put_u32_le(crc32c(&bytes));
-    output.put_slice(&bytes);
+    let start = output.len();
+    output.put_bytes(0, PREFIX_BYTES);
+    postcard::to_io(value, &mut *output).expect("records hold only plain values");
+    let (mut prefix, bytes) = output[start..].split_at_mut(PREFIX_BYTES);
+    prefix.put_u32_le(bytes.len() as u32);
+    prefix.put_u32_le(crc32c(bytes));
 }
 
 pub async fn read(files: &Files, name: &str) -> Result<(JournalState, Vec<Log>)> {

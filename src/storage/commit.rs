@@ -13,6 +13,7 @@ use crate::index::NO_TIMESTAMP;
 use crate::journal::Commit;
 use crate::log::{Log, LogState};
 use crate::store::Store;
+use crate::write_out::Work;
 
 /// A log whose staged batches could spare the journal this much writes them to its segment first.
 const BULK_BYTES: u64 = 256 << 10;
@@ -181,7 +182,7 @@ impl Store {
             };
             log.changed.until(|| log.is_in_journal() || log.watermarks().is_err()).await;
             log.state.borrow_mut().staging.sparable_bytes = 0;
-            self.write_out_when_possible(&log, true).await?;
+            self.write_out_when_possible(&log, Work::WriteAndFlush).await?;
 
             let staging = &mut log.state.borrow_mut().staging;
             staging.bulk_under_way = staging.sparable_bytes >= BULK_BYTES;

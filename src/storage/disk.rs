@@ -36,6 +36,7 @@ pub trait DiskFile: Send + Sync {
     async fn write_durably_at(&self, position: u64, blocks: Bytes) -> io::Result<()>;
     async fn flush(&self) -> io::Result<()>;
     async fn allocate(&self, position: u64, len: u64) -> io::Result<()>;
+    async fn uncache(&self, position: u64, len: u32) -> io::Result<()>;
     async fn set_len(&self, len: u64) -> io::Result<()>;
     /// For sendfile. A simulated file has none.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;

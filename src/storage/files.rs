@@ -57,7 +57,7 @@ impl Files {
         let path = self.path(log, base_offset, kind);
         let opened = self.disk.open(&path, access).await;
         // By now the path may be that of a re-created topic.
-        if access == Access::Cached && log.state.borrow().deleted {
+        if !access.is_direct() && log.state.borrow().deleted {
             return Err(StorageError::Deleted);
         }
         let file = opened.context("open", &path)?;
@@ -67,7 +67,7 @@ impl Files {
 
     /// Whoever still uses the file keeps it open.
     pub fn close(&self, log: &Log, base_offset: Offset, kind: FileKind) {
-        for access in [Access::DirectWrite, Access::Cached] {
+        for access in [Access::DirectWrite, Access::Cached, Access::ReadAhead] {
             self.open.borrow_mut().pop(&(log.id, base_offset, kind, access));
         }
     }

@@ -142,7 +142,8 @@ impl Journal {
     }
 
     pub fn wants_checkpoint(&self) -> bool {
-        self.anchor().position - self.start.get() >= self.anchor().capacity * 3 / 8
+        self.anchor().position - self.start.get()
+            >= self.anchor().capacity / 2 - self.anchor().max_commit_bytes()
     }
 
     /// Starts a commit with room for `payload_bytes`, or for as much as a commit may hold.

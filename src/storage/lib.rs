@@ -3,6 +3,7 @@
 //! A [`Store`] is one shard's part of one log directory. It reads no clock and spawns nothing, and
 //! reaches the disk only through [`Disk`], so a simulation can run all of it.
 
+mod cache;
 mod checkpoint;
 mod commit;
 pub mod directory;

@@ -1,6 +1,7 @@
 //! One partition's log: its state, and the one way in which appends and replay change it.
 
-use std::cell::RefCell;
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 
 use futures::lock::Mutex;
@@ -15,7 +16,8 @@ use crate::error::{Damage, Result, StorageError};
 use crate::frame::Placement;
 use crate::index::NO_TIMESTAMP;
 use crate::producers::Producers;
-use crate::segment::{Boundary, FileKind, Segment, SegmentRecord};
+use crate::read::Cursor;
+use crate::segment::{FileKind, Segment, SegmentRecord};
 use crate::stream::InFile;
 
 /// Names a log on this broker. It is never reused, not even by a re-created topic.
@@ -84,7 +86,9 @@ pub(crate) struct LogState {
     /// This log's share of the store's count.
     pub counted_backlog_bytes: u64,
     /// Where recent reads from disk ended, since their consumers will carry on there.
-    pub read_cursors: VecDeque<Boundary>,
+    pub read_cursors: VecDeque<Cursor>,
+    pub has_been_read: Cell<bool>,
+    pub disk_read_tick: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -103,14 +107,14 @@ pub(crate) struct Unflushed {
 
 /// A log in a checkpoint.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct LogRecord {
+pub(crate) struct LogRecord<'a> {
     id: LogId,
     name: String,
     version: u64,
     deleted: bool,
     frozen: Option<Damage>,
     segments: Vec<SegmentRecord>,
-    producers: Producers,
+    producers: Cow<'a, Producers>,
     epochs: Epochs,
 }
 
@@ -119,8 +123,9 @@ impl Log {
         Self { id, name, state: state.into(), changed: Signal::default(), writing: Mutex::new(()) }
     }
 
-    pub(crate) fn restore(record: LogRecord, memory: &Budget) -> Self {
+    pub(crate) fn restore(record: LogRecord<'_>, memory: &Budget) -> Self {
         let LogRecord { id, name, version, deleted, frozen, segments, producers, epochs } = record;
+        let producers = producers.into_owned();
         let segments =
             segments.into_iter().map(|record| Segment::restore(record, memory)).collect();
         let mut state =
@@ -130,7 +135,7 @@ impl Log {
     }
 
     /// The log as it is now. The record is true once all that can be written has been flushed.
-    pub(crate) fn record(&self) -> LogRecord {
+    pub(crate) fn with_record(&self, read: impl FnOnce(&LogRecord<'_>)) {
         let state = self.state.borrow();
         let record_segment = |(index, segment): (usize, &Segment)| {
             segment.record(match index + 1 == state.segments.len() {
@@ -139,16 +144,16 @@ impl Log {
                 false => InFile::Everything,
             })
         };
-        LogRecord {
+        read(&LogRecord {
             id: self.id,
             name: self.name.clone(),
             version: state.version,
             deleted: state.deleted,
             frozen: state.frozen.clone(),
             segments: state.segments.iter().enumerate().map(record_segment).collect(),
-            producers: state.producers.clone(),
+            producers: Cow::Borrowed(&state.producers),
             epochs: state.epochs.clone(),
-        }
+        });
     }
 
     pub fn id(&self) -> LogId {

@@ -3,6 +3,7 @@
 
 use std::rc::Rc;
 
+use klamm_runtime::fs::Access;
 use klamm_wire::Offset;
 use klamm_wire::batch::{self, BatchHeader};
 
@@ -54,7 +55,8 @@ impl Store {
                 .collect();
             for (base_offset, committed_len) in reaching {
                 let mut scanner =
-                    Scanner::open(&self.files, log, base_offset, committed_len).await?;
+                    Scanner::open(&self.files, log, base_offset, committed_len, Access::Cached)
+                        .await?;
                 if let Some(header) = self.seek(log, &mut scanner, target).await? {
                     let bytes = scanner.verify(&header).await?;
                     let found = batch::first_at_or_after(&bytes, timestamp);
@@ -100,7 +102,9 @@ impl Store {
         target: Target,
     ) -> Result<()> {
         let (base_offset, len) = (scanner.base_offset, scanner.source.len);
-        let index = async |kind| Source::open(&self.files, log, base_offset, kind, u64::MAX).await;
+        let index = async |kind| {
+            Source::open(&self.files, log, base_offset, kind, u64::MAX, Access::Cached).await
+        };
         let (offset, time_entry) = match target {
             Target::Offset(offset) => (offset, None),
             Target::Time { timestamp, end } => {
@@ -140,7 +144,8 @@ impl Store {
         let (mut position, mut offset) = (0, base_offset);
         // Appends go on meanwhile, so scan until there is nothing new.
         while position < log.state.borrow().segment(base_offset)?.batches.len() {
-            let mut scanner = Scanner::open(&self.files, log, base_offset, u64::MAX).await?;
+            let mut scanner =
+                Scanner::open(&self.files, log, base_offset, u64::MAX, Access::Cached).await?;
             scanner.seek(position, Some(offset));
             while let Some(header) = scanner.peek().await? {
                 scanner.take(&header).await?;

@@ -1,7 +1,6 @@
 //! Idempotence: each producer's epoch and last five batches on one partition.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use klamm_wire::Offset;
 use klamm_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
@@ -34,7 +33,7 @@ impl Producer {
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Producers(BTreeMap<i64, Producer>);
+pub struct Producers(HashMap<i64, Producer>);
 
 impl Producers {
     /// Returns the original if `batch` is a retry.

@@ -1,9 +1,11 @@
 //! Fetching: whole committed batches, from memory at the tail and from the page cache before it.
 
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use klamm_runtime::fs::Access;
 use klamm_wire::Offset;
 use smallvec::SmallVec;
 
@@ -12,11 +14,23 @@ use crate::error::{Result, StorageError};
 use crate::log::{Log, LogState};
 use crate::lookup::Target;
 use crate::scan::Scanner;
-use crate::segment::Boundary;
 use crate::store::Store;
 
 /// So many consumers can follow one log on disk without an index lookup for each fetch.
 const READ_CURSORS: usize = 16;
+/// Further than the kernel reads ahead.
+const READ_AHEAD_MARGIN_BYTES: u64 = 8 << 20;
+/// The page cache drops only whole folios, which are at most this large.
+const FOLIO_BYTES: u64 = 2 << 20;
+
+/// Where a read from disk ended, and so where its consumer will carry on.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    offset: Offset,
+    position: u64,
+    /// This consumer has had the page cache keep the bytes from here on.
+    cached_from: u64,
+}
 
 pub enum Piece {
     Memory(Bytes),
@@ -57,6 +71,7 @@ impl Log {
     /// Reads from `offset`, which lies within the watermarks. Gives nothing if that needs the disk.
     pub fn read_from_memory(&self, offset: Offset, limit: Limit) -> Option<Records> {
         let state = self.state.borrow();
+        state.has_been_read.set(true);
         if offset >= state.committed.end {
             return Some(Records::default());
         }
@@ -106,16 +121,37 @@ impl Store {
         offset: Offset,
         limit: Limit,
     ) -> Result<Records> {
-        let (base_offset, tail_start, cursor) = {
+        let (base_offset, tail_start, cursor, access, passed) = {
             let mut state = log.state.borrow_mut();
-            let cursor = state.take_cursor(offset);
+            state.disk_read_tick = Some(self.ticks.get());
+            let base_offset = state.segment(offset)?.summary.base_offset;
+            let at_start =
+                (offset == base_offset).then_some(Cursor { offset, position: 0, cached_from: 0 });
+            let cursor = at_start.or(state.take_cursor(offset));
             let segment = state.segment(offset)?;
             let tail_start = segment.tail[0].position.min(segment.committed_len);
-            (segment.summary.base_offset, tail_start, cursor)
+            let is_far_from_writes = |cursor: Cursor| {
+                let reach = cursor.position + limit.max_bytes as u64 + READ_AHEAD_MARGIN_BYTES;
+                segment.batches.is_finished() || reach <= segment.batches.written()
+            };
+            let access = if cursor.is_some_and(is_far_from_writes) {
+                Access::ReadAhead
+            } else {
+                Access::Cached
+            };
+            (
+                base_offset,
+                tail_start,
+                cursor,
+                access,
+                cursor.map(|cursor| state.passed_by_all(base_offset, cursor)),
+            )
         };
-        let mut scanner = Scanner::open(&self.files, log, base_offset, tail_start).await?;
-        let mut next = if offset == base_offset || cursor.is_some() {
-            scanner.seek(cursor.filter(|_| offset != base_offset).unwrap_or(0), Some(offset));
+        let mut scanner = Scanner::open(&self.files, log, base_offset, tail_start, access).await?;
+        // A long drain then reuses a few pages, and leaves the machine's other files cached.
+        scanner.source.uncache(passed.clone().unwrap_or_default()).await;
+        let mut next = if let Some(cursor) = cursor {
+            scanner.seek(cursor.position, Some(offset));
             scanner.expect_to_read(limit.max_bytes);
             scanner.peek().await?
         } else {
@@ -126,7 +162,11 @@ impl Store {
         }
 
         let start = scanner.position;
-        let mut end = Boundary { offset, position: start };
+        let mut end = Cursor {
+            offset,
+            position: start,
+            cached_from: passed.map_or(start, |passed| passed.end),
+        };
         while let Some(header) = next {
             let taken = (scanner.position - start) as usize;
             if taken + header.size_bytes > limit.max_bytes && !(taken == 0 && limit.at_least_one) {
@@ -134,15 +174,13 @@ impl Store {
             }
             scanner.expect_to_read(limit.max_bytes.saturating_sub(taken));
             scanner.take(&header).await?;
-            end = Boundary { offset: header.next_offset(), position: scanner.position };
+            (end.offset, end.position) = (header.next_offset(), scanner.position);
             scanner.expect_to_read(limit.max_bytes.saturating_sub(taken + header.size_bytes));
             next = scanner.peek().await?;
         }
         let mut state = log.state.borrow_mut();
-        if end.position > start {
-            state.read_cursors.push_front(end);
-            state.read_cursors.truncate(READ_CURSORS);
-        }
+        state.read_cursors.push_front(end);
+        state.read_cursors.truncate(READ_CURSORS);
         Ok(Records {
             pieces: scanner.source.pieces(start..end.position).collect(),
             len_bytes: (end.position - start) as usize,
@@ -152,8 +190,18 @@ impl Store {
 }
 
 impl LogState {
-    fn take_cursor(&mut self, offset: Offset) -> Option<u64> {
+    fn take_cursor(&mut self, offset: Offset) -> Option<Cursor> {
         let index = self.read_cursors.iter().position(|cursor| cursor.offset == offset)?;
-        self.read_cursors.remove(index).map(|cursor| cursor.position)
+        self.read_cursors.remove(index)
+    }
+
+    /// The cached bytes that `cursor` has passed, up to the nearest consumer that follows it.
+    fn passed_by_all(&self, base_offset: Offset, cursor: Cursor) -> Range<u64> {
+        let behind = self
+            .read_cursors
+            .iter()
+            .filter(|other| (base_offset + 1..cursor.offset).contains(&other.offset));
+        let slowest = behind.map(|other| other.position).fold(cursor.position, u64::min);
+        cursor.cached_from..cursor.cached_from.max(slowest - slowest % FOLIO_BYTES)
     }
 }

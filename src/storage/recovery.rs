@@ -63,8 +63,8 @@ pub async fn recover(
         shares[log.id.shard(shard_count)].push(log);
     }
     for ((name, journal), logs) in names.iter().zip(journals).zip(shares) {
-        let flush_log = async |log: &Rc<Log>| files.write_out(log, true, drop).await;
-        checkpoint::write(&files, name, journal, &logs, flush_log).await?;
+        let write_out = async |log: &Rc<Log>, work| files.write_out(log, work, drop).await;
+        checkpoint::write(&files, name, journal, &logs, write_out).await?;
     }
     new.write(&files).await?;
 

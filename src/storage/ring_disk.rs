@@ -113,6 +113,10 @@ impl DiskFile for File {
         File::allocate(self, position, len).await
     }
 
+    async fn uncache(&self, position: u64, len: u32) -> io::Result<()> {
+        File::uncache(self, position, len).await
+    }
+
     async fn set_len(&self, len: u64) -> io::Result<()> {
         File::set_len(self, len).await
     }

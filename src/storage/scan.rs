@@ -18,7 +18,7 @@ use crate::read::Piece;
 use crate::segment::FileKind;
 
 const MIN_READ_BYTES: u64 = 8 << 10;
-const MAX_READ_BYTES: u64 = 1 << 20;
+const MAX_READ_BYTES: u64 = 256 << 10;
 
 /// The first `len` bytes of a segment's file, as they were at one moment.
 pub struct Source {
@@ -37,6 +37,7 @@ impl Source {
         base_offset: Offset,
         kind: FileKind,
         max_len: u64,
+        access: Access,
     ) -> Result<Self> {
         let mut source = {
             let state = log.state.borrow();
@@ -47,7 +48,7 @@ impl Source {
             Self { file: None, path: files.path(log, base_offset, kind), file_len, memory, len }
         };
         if source.file_len > 0 {
-            source.file = Some(match files.open(log, base_offset, kind, Access::Cached).await {
+            source.file = Some(match files.open(log, base_offset, kind, access).await {
                 Err(error) if error.is_missing_file() => {
                     return Err(StorageError::damaged(&source.path, 0, "the file is missing"));
                 }
@@ -55,6 +56,13 @@ impl Source {
             });
         }
         Ok(source)
+    }
+
+    /// Drops `range` from the page cache. That is only advice, so failure does not matter.
+    pub async fn uncache(&self, range: Range<u64>) {
+        if let (Some(file), Ok(len @ 1..)) = (&self.file, (range.end - range.start).try_into()) {
+            let _ = file.uncache(range.start, len).await;
+        }
     }
 
     /// Refers to `range` without reading it.
@@ -123,10 +131,12 @@ impl<'a> Scanner<'a> {
         log: &'a Log,
         base_offset: Offset,
         max_len: u64,
+        access: Access,
     ) -> Result<Self> {
         let largest_batch_bytes =
             log.state.borrow().segment(base_offset)?.summary.largest_batch_bytes;
-        let source = Source::open(files, log, base_offset, FileKind::Batches, max_len).await?;
+        let source =
+            Source::open(files, log, base_offset, FileKind::Batches, max_len, access).await?;
         Ok(Self {
             log,
             source,

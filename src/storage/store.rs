@@ -13,6 +13,7 @@ use klamm_runtime::{Budget, Signal};
 use klamm_wire::batch::BatchHeader;
 use rustc_hash::FxHashMap;
 
+use crate::cache::Cache;
 use crate::checkpoint::{self, JournalState};
 use crate::commit::Commits;
 use crate::disk::Disk;
@@ -29,7 +30,7 @@ use crate::write_behind::WriteBehind;
 pub const TICK: Duration = Duration::from_millis(100);
 const BULK_WRITERS: usize = 16;
 /// Each holds about a megabyte, or one batch.
-const CONCURRENT_DISK_READS: usize = 8;
+const CONCURRENT_DISK_READS: usize = 2;
 
 #[derive(Clone, Debug)]
 pub struct StoreOptions {
@@ -56,6 +57,7 @@ pub struct Store {
     pub(crate) journalled_log_count: Cell<u64>,
     pub(crate) commits: Commits,
     pub(crate) write_behind: WriteBehind,
+    pub(crate) cache: Cache,
     pub(crate) space: Space,
     pub(crate) trash: Trash,
     pub(crate) disk_reads: Budget,
@@ -96,6 +98,7 @@ impl Store {
             logs: RefCell::new(logs.into_iter().map(|log| (log.id, Rc::new(log))).collect()),
             commits: Commits::default(),
             write_behind: WriteBehind::default(),
+            cache: Cache::default(),
             space: Space::default(),
             trash: Trash::default(),
             disk_reads: Budget::new(CONCURRENT_DISK_READS),
@@ -148,6 +151,7 @@ impl Store {
     pub fn tick(&self) {
         self.ticks.update(|ticks| ticks + 1);
         self.commits.tick();
+        self.evict();
         self.tick_write_behind();
         self.ticked.raise();
     }
@@ -241,8 +245,8 @@ impl Store {
             zeroed_bytes: self.journal.zeroed_bytes(),
         };
         let name = layout::checkpoint(self.options.generation, self.options.shard);
-        let flush_log = async |log: &Rc<Log>| self.write_out(log, true).await;
-        checkpoint::write(&self.files, &name, journal, &logs, flush_log).await?;
+        let write_out = async |log: &Rc<Log>, work| self.write_out(log, work).await;
+        checkpoint::write(&self.files, &name, journal, &logs, write_out).await?;
         self.journal.recycle(anchor);
         self.commits.wanted.raise();
         Ok(())

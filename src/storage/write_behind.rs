@@ -1,9 +1,9 @@
-//! Decides when logs are written to their segments, and when their memory is reused.
+//! Decides when logs are written to their segments.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::{Rc, Weak};
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use klamm_runtime::Signal;
@@ -11,14 +11,14 @@ use klamm_runtime::Signal;
 use crate::error::{Result, StorageError};
 use crate::log::{Log, LogId, LogState};
 use crate::store::Store;
-use crate::write_out::Written;
+use crate::write_out::Work;
 
-/// A backlog that makes an efficient write.
-const RIPE_BYTES: u64 = 1 << 20;
-/// Few enough that commits do not queue behind them in the device.
-const CONCURRENT_WRITES: usize = 4;
-/// After this long a written batch leaves memory, and an idle store writes what it can.
-const LINGER_TICKS: u64 = 100;
+/// A backlog that makes an efficient write, and one that a commit does not wait long behind.
+const RIPE_BYTES: u64 = 256 << 10;
+/// Under pressure. Otherwise one at a time, so that commits do not queue behind them in the device.
+const CONCURRENT_WRITES: usize = 32;
+/// After this long without appends, a store writes what it can.
+const IDLE_TICKS: u64 = 100;
 
 #[derive(Default)]
 pub struct WriteBehind {
@@ -27,8 +27,6 @@ pub struct WriteBehind {
     last_append_tick: Cell<u64>,
     due: Cell<bool>,
     became_due: Signal,
-    /// Memory whose bytes are in their file, oldest first, with the tick when they got there.
-    cached: RefCell<VecDeque<(Weak<Log>, Written, u64)>>,
     pub backlog_shrank: Signal,
 }
 
@@ -85,7 +83,6 @@ impl Store {
     }
 
     pub(crate) fn tick_write_behind(&self) {
-        self.evict();
         if self.write_behind.backlog_bytes() > 0 {
             self.write_behind.wake();
         }
@@ -99,15 +96,16 @@ impl Store {
             if !logs.is_empty() {
                 behind.due.set(true);
             }
-            let write = async |log| self.write_out_when_possible(&log, false).await;
-            stream::iter(logs).map(Ok).try_for_each_concurrent(CONCURRENT_WRITES, write).await?;
+            let write = async |log| self.write_out_when_possible(&log, Work::Write).await;
+            let at_once = if self.is_under_pressure() { CONCURRENT_WRITES } else { 1 };
+            stream::iter(logs).map(Ok).try_for_each_concurrent(at_once, write).await?;
         }
     }
 
     /// The ripe logs, and under pressure as many more as it takes, largest backlog first.
     fn choose_logs_to_write(&self) -> Vec<Rc<Log>> {
         let behind = &self.write_behind;
-        let idle = self.ticks.get() - behind.last_append_tick.get() > LINGER_TICKS;
+        let idle = self.ticks.get() - behind.last_append_tick.get() > IDLE_TICKS;
         let mut excess = match self.is_under_pressure() {
             _ if idle => u64::MAX,
             true => behind.backlog_bytes() / 4,
@@ -129,12 +127,8 @@ impl Store {
         logs
     }
 
-    pub(crate) async fn write_out(&self, log: &Rc<Log>, flush: bool) -> Result<()> {
-        let cache = |written| {
-            let entry = (Rc::downgrade(log), written, self.ticks.get());
-            self.write_behind.cached.borrow_mut().push_back(entry);
-        };
-        let result = self.files.write_out(log, flush, cache).await;
+    pub(crate) async fn write_out(&self, log: &Rc<Log>, work: Work) -> Result<()> {
+        let result = self.files.write_out(log, work, |written| self.cache(log, written)).await;
         self.count_backlog(log, &mut log.state.borrow_mut());
         result.inspect_err(|error| {
             // Now, before the log's next writer repeats a failed flush and believes its answer.
@@ -144,28 +138,8 @@ impl Store {
         })
     }
 
-    pub(crate) async fn write_out_when_possible(&self, log: &Rc<Log>, flush: bool) -> Result<()> {
-        self.retry_while_full(async || self.write_out(log, flush).await).await
-    }
-
-    /// Frees the oldest written memory while there is too much, or it has lingered long enough.
-    pub(crate) fn evict(&self) {
-        let memory = &self.files.memory;
-        let mut cached = self.write_behind.cached.borrow_mut();
-        for _ in 0..cached.len() {
-            let is_due = |(_, _, tick): &mut (_, _, u64)| {
-                memory.is_overdrawn() || self.ticks.get() - *tick > LINGER_TICKS
-            };
-            let Some((weak, written, tick)) = cached.pop_front_if(is_due) else { return };
-            let Some(log) = weak.upgrade() else { continue };
-            let mut state = log.state.borrow_mut();
-            let Ok(segment) = state.segment_mut(written.base_offset) else { continue };
-            segment.evict_before(written.end, memory);
-            if segment.committed_len < written.end {
-                cached.push_back((weak, written, tick));
-            }
-            self.count_backlog(&log, &mut state);
-        }
+    pub(crate) async fn write_out_when_possible(&self, log: &Rc<Log>, work: Work) -> Result<()> {
+        self.retry_while_full(async || self.write_out(log, work).await).await
     }
 }
 

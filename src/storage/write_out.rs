@@ -25,13 +25,21 @@ pub struct Written {
     pub end: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    Write,
+    /// Flushes what has been written.
+    Flush,
+    WriteAndFlush,
+}
+
 impl Files {
     /// Writes all that can be written of `log` now. After [`crate::StorageError::Full`], it can
     /// be called again.
     pub async fn write_out(
         &self,
         log: &Log,
-        flush: bool,
+        work: Work,
         mut on_written: impl FnMut(Written),
     ) -> Result<()> {
         let _writing = log.writing.lock().await;
@@ -43,6 +51,9 @@ impl Files {
             let bases = state.unfinished().map(|segment| segment.summary.base_offset);
             (state.version, bases.collect::<Vec<_>>())
         };
+        if work == Work::Flush {
+            return self.flush(log).await;
+        }
         for base_offset in bases {
             let closed = !log.state.borrow().is_active(base_offset);
             for kind in FileKind::ALL {
@@ -55,7 +66,7 @@ impl Files {
                 log.state.borrow_mut().closing.retain(|&base| base != base_offset);
             }
         }
-        if flush {
+        if work == Work::WriteAndFlush {
             self.flush(log).await?;
             log.state.borrow_mut().staging.flushed_version = version;
         }

@@ -16,7 +16,7 @@ use crate::node::{Directory, Node};
 use crate::shard::Shard;
 
 const MIN_JOURNAL_BYTES: u64 = 4 << 20;
-const MAX_DEFAULT_JOURNAL_BYTES: u64 = 128 << 20;
+const MAX_DEFAULT_JOURNAL_BYTES: u64 = 256 << 20;
 
 thread_local! {
     /// A shard's stores, from their opening until the shard is installed.

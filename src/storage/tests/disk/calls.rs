@@ -131,7 +131,7 @@ impl Handle {
 impl DiskFile for Handle {
     async fn read_at(&self, position: u64, len: usize) -> io::Result<Bytes> {
         let (file, position, disk) = (self.file, position as usize, self.disk());
-        if self.access != Access::Cached {
+        if self.access.is_direct() {
             self.assert_aligned([position, len]);
         }
         let is_segment = self.path.extension().is_some_and(|extension| extension == "log");
@@ -208,6 +208,10 @@ impl DiskFile for Handle {
             Ok(())
         });
         allocated.await
+    }
+
+    async fn uncache(&self, _: u64, _: u32) -> io::Result<()> {
+        self.disk().start(false, None, |_| Ok(())).await
     }
 
     async fn set_len(&self, len: u64) -> io::Result<()> {
