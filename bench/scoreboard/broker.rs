@@ -54,6 +54,8 @@ pub enum Program {
     /// Without the settings that would cost it memory or time at a start.
     FreshKafka,
     Floor,
+    /// For the rows that judge latency.
+    SpinningFloor,
     FloorWithoutWrite,
 }
 
@@ -94,14 +96,14 @@ impl Launcher {
                     "kafka-fresh"
                 }
             }
-            Program::Floor | Program::FloorWithoutWrite => {
+            Program::Floor | Program::SpinningFloor | Program::FloorWithoutWrite => {
                 // Unlike its path, this names the running binary even after a rebuild.
                 command.arg(format!("/proc/{}/exe", std::process::id()));
                 command.args(["floor", "--cpus", &cpu_list, "--port", &port.to_string()]);
-                command.arg(if program == Program::Floor {
-                    "--directory=."
-                } else {
-                    "--skip-write"
+                command.args(match program {
+                    Program::FloorWithoutWrite => &["--skip-write"][..],
+                    Program::SpinningFloor => &["--directory=.", "--spin"],
+                    _ => &["--directory=."],
                 });
                 "floor"
             }

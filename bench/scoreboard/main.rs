@@ -49,7 +49,11 @@ fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let outcome = match arguments.command {
         Some(Command::Floor(arguments)) => floor::serve(arguments),
-        None => scoreboard::run(arguments.options),
+        None => {
+            // For the generator, which runs in this process.
+            klamm_runtime::host::avoid_huge_pages();
+            scoreboard::run(arguments.options)
+        }
     };
     if let Err(error) = &outcome {
         eprintln!("error: {error:#}");

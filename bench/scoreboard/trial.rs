@@ -37,6 +37,11 @@ impl<'a> Runner<'a> {
         let program = match server {
             Server::Klamm => Program::Klamm,
             Server::Floor if case.kind == Kind::Generator => Program::FloorWithoutWrite,
+            Server::Floor
+                if matches!(case.placement, Placement::Latency | Placement::Neighbour) =>
+            {
+                Program::SpinningFloor
+            }
             Server::Floor => Program::Floor,
             _ if case.kind.times_a_start() => Program::FreshKafka,
             _ => Program::WarmKafka,

@@ -33,14 +33,23 @@ pub fn raise_limits() -> io::Result<u64> {
     Ok(raise(Resource::RLIMIT_NOFILE)?)
 }
 
+/// Turns off transparent huge pages for this process. The first touch of one stops a thread while
+/// 2 MiB are found and zeroed, which shows in the tail of its latency.
+pub fn avoid_huge_pages() {
+    // A kernel that refuses has none to avoid, or costs only speed.
+    let _ = nix::sys::prctl::set_thp_disable(true);
+}
+
 /// Has the kernel kill the command's process when the thread that spawns it ends, however it ends.
+/// It does not inherit [`avoid_huge_pages`].
 pub fn kill_with_parent(command: &mut Command) -> &mut Command {
     let parent = Pid::this();
     let arrange = move || {
+        let _ = nix::sys::prctl::set_thp_disable(false);
         nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
         if Pid::parent() == parent { Ok(()) } else { Err(nix::Error::ESRCH.into()) }
     };
-    // SAFETY: between fork and exec it makes two system calls, and neither allocates nor locks.
+    // SAFETY: between fork and exec it makes only system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(arrange) }
 }
 

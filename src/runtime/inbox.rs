@@ -45,6 +45,10 @@ impl Inbox {
         }
     }
 
+    pub fn has_jobs(&self) -> bool {
+        !self.jobs.is_empty()
+    }
+
     /// Runs `wait` unless a job is queued. A job that arrives meanwhile rings the doorbell.
     pub fn sleep(&self, wait: impl FnOnce()) {
         self.asleep.store(true, Ordering::Relaxed);

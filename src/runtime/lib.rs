@@ -6,6 +6,7 @@
 
 mod budget;
 mod buffer;
+mod courtesy;
 pub mod fs;
 pub mod host;
 mod inbox;

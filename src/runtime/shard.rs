@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use glommio::{LocalExecutorBuilder, Placement};
 
+use crate::courtesy::Courtesy;
 use crate::inbox::{Inbox, Remote};
 use crate::ring::Ring;
 use crate::task::{Tasks, yield_now};
@@ -19,6 +20,7 @@ pub(crate) struct Reactor {
     pub inbox: Arc<Inbox>,
     pub tasks: Tasks,
     pub timers: Timers,
+    favours_latency: Cell<bool>,
     stopping: Cell<bool>,
 }
 
@@ -73,6 +75,11 @@ impl Shard {
         Ok(Self { remote, thread: Some(thread) })
     }
 
+    /// Has the shard spend CPU time to answer sooner: under load it spins before it sleeps.
+    pub fn favour_latency(&self) {
+        self.remote.post(|| current().favours_latency.set(true));
+    }
+
     pub fn remote(&self) -> &Remote {
         &self.remote
     }
@@ -122,18 +129,25 @@ fn prepare(
         .ring_depth(16)
         .make()
         .map_err(|cause| StartError::Shard { cpu, cause: cause.to_string() })?;
-    let (tasks, timers, stopping) = Default::default();
-    Ok((executor, Rc::new(Reactor { ring, inbox, tasks, timers, stopping })))
+    let (tasks, timers, favours_latency, stopping) = Default::default();
+    Ok((executor, Rc::new(Reactor { ring, inbox, tasks, timers, favours_latency, stopping })))
 }
 
 /// The one task that is always runnable: between the others' turns it talks to the kernel.
 async fn drive(reactor: &Reactor) {
-    let Reactor { ring, inbox, tasks, timers, stopping } = reactor;
+    let Reactor { ring, inbox, tasks, timers, favours_latency, stopping } = reactor;
     let doorbell = Rc::default();
+    let mut courtesy = Courtesy::new();
+    let sleep = || inbox.sleep(|| ring.enter(timers.until_next()));
+    let has_work =
+        || ring.has_work() || inbox.has_jobs() || timers.until_next() == Some(Duration::ZERO);
     while !stopping.get() {
         ring.watch(inbox.doorbell(), libc::POLLIN as u32, &doorbell);
-        if !tasks.any_runnable() {
-            inbox.sleep(|| ring.enter(timers.until_next()));
+        match (tasks.any_runnable(), favours_latency.get()) {
+            (false, false) => sleep(),
+            (false, true) if !has_work() => courtesy.wait(has_work, sleep),
+            (_, true) => courtesy.let_workers_run(),
+            (true, false) => {}
         }
         if ring.has_work() {
             ring.enter(Some(Duration::ZERO));

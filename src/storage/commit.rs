@@ -164,6 +164,7 @@ impl Store {
                 log.state.borrow_mut().deleted = true;
                 log.changed.raise();
             }
+            self.evict();
             self.relieve_pressure();
             if journal.wants_checkpoint() {
                 self.checkpoint_wanted.raise();

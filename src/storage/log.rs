@@ -189,6 +189,11 @@ impl Log {
         state.epochs.end_of(wanted, current, state.committed.end)
     }
 
+    /// Loads what an append of `batch` will need into the processor's cache.
+    pub fn prefetch(&self, batch: &BatchHeader) {
+        std::hint::black_box(self.state.borrow().producers.next_sequence(batch.producer_id));
+    }
+
     pub fn expire_producers(&self, seen_before_ms: i64) {
         self.state.borrow_mut().producers.expire(seen_before_ms);
     }

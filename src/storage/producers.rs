@@ -1,17 +1,23 @@
 //! Idempotence: each producer's epoch and last five batches on one partition.
 
-use foldhash::HashMap;
+use std::collections::HashMap;
+
 use klamm_wire::Offset;
 use klamm_wire::batch::BatchHeader;
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 
 use crate::error::AppendError;
 
-/// An idempotent producer has at most this many requests in flight.
-const REMEMBERED_BATCHES: usize = 5;
+/// Clients choose the keys, so the seed is random, except where a simulation must repeat.
+#[cfg(not(test))]
+type Hasher = foldhash::fast::RandomState;
+#[cfg(test)]
+type Hasher = foldhash::fast::FixedState;
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// An idempotent producer has at most this many requests in flight.
+const REMEMBERED_BATCHES: u8 = 5;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct SeenBatch {
     first_sequence: i32,
     last_sequence: i32,
@@ -19,21 +25,28 @@ pub struct SeenBatch {
     pub max_timestamp: i64,
 }
 
+/// With many producers and partitions this is rarely in the processor's cache, so a batch that
+/// is in order reads only the first fields, which lie beside the map's key.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[repr(C)]
 struct Producer {
     epoch: i16,
+    batch_count: u8,
+    /// Where in `batches` the next one goes.
+    next_slot: u8,
+    next_sequence: i32,
     seen_ms: i64,
-    batches: SmallVec<[SeenBatch; REMEMBERED_BATCHES]>,
+    batches: [SeenBatch; REMEMBERED_BATCHES as usize],
 }
 
 impl Producer {
-    fn next_sequence(&self) -> i32 {
-        self.batches.last().map_or(0, |last| last.last_sequence.checked_add(1).unwrap_or(0))
+    fn forget_batches(&mut self) {
+        (self.batch_count, self.next_slot, self.next_sequence) = (0, 0, 0);
     }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Producers(HashMap<i64, Producer>);
+pub struct Producers(HashMap<i64, Producer, Hasher>);
 
 impl Producers {
     /// Returns the original if `batch` is a retry.
@@ -51,14 +64,17 @@ impl Producers {
                 return Err(AppendError::StaleProducerEpoch { current, found });
             }
             Some(known) if batch.producer_epoch > known.epoch => 0,
+            Some(known) if batch.base_sequence == known.next_sequence => return Ok(None),
             Some(known) => {
                 let sequences = (batch.base_sequence, batch.last_sequence());
                 let is_same =
                     |seen: &&SeenBatch| (seen.first_sequence, seen.last_sequence) == sequences;
-                if let Some(original) = known.batches.iter().find(is_same) {
+                if let Some(original) =
+                    known.batches.iter().take(known.batch_count.into()).find(is_same)
+                {
                     return Ok(Some(*original));
                 }
-                known.next_sequence()
+                known.next_sequence
             }
         };
         if batch.base_sequence != expected {
@@ -67,21 +83,25 @@ impl Producers {
         Ok(None)
     }
 
+    pub fn next_sequence(&self, producer_id: i64) -> Option<i32> {
+        self.0.get(&producer_id).map(|producer| producer.next_sequence)
+    }
+
     pub fn note(&mut self, batch: &BatchHeader, now_ms: i64) {
         let Some(producer) = self.touch(batch, now_ms) else { return };
         // Only in replay: the producer had expired, which the journal does not record.
-        if batch.base_sequence != producer.next_sequence() {
-            producer.batches.clear();
+        if batch.base_sequence != producer.next_sequence {
+            producer.forget_batches();
         }
-        if producer.batches.len() == REMEMBERED_BATCHES {
-            producer.batches.remove(0);
-        }
-        producer.batches.push(SeenBatch {
+        producer.batches[usize::from(producer.next_slot)] = SeenBatch {
             first_sequence: batch.base_sequence,
             last_sequence: batch.last_sequence(),
             base_offset: batch.base_offset,
             max_timestamp: batch.max_timestamp,
-        });
+        };
+        producer.next_slot = (producer.next_slot + 1) % REMEMBERED_BATCHES;
+        producer.batch_count = REMEMBERED_BATCHES.min(producer.batch_count + 1);
+        producer.next_sequence = batch.last_sequence().checked_add(1).unwrap_or(0);
     }
 
     /// Notes a producer whose first batch must be retried. Were it still unknown, its second batch
@@ -99,7 +119,7 @@ impl Producers {
         let producer = self.0.entry(batch.producer_id).or_default();
         if producer.epoch != batch.producer_epoch {
             producer.epoch = batch.producer_epoch;
-            producer.batches.clear();
+            producer.forget_batches();
         }
         producer.seen_ms = now_ms;
         Some(producer)

@@ -157,16 +157,13 @@ impl Store {
         } else {
             self.seek(log, &mut scanner, Target::Offset(offset)).await?
         };
-        if next.is_none_or(|first| first.base_offset > offset) {
+        let Some(first) = next.filter(|first| first.base_offset <= offset) else {
             return Err(scanner.damaged(format_args!("no batch holds offset {offset}")));
-        }
+        };
 
         let start = scanner.position;
-        let mut end = Cursor {
-            offset,
-            position: start,
-            cached_from: passed.map_or(start, |passed| passed.end),
-        };
+        let cached_from = passed.map_or(start, |passed| passed.end);
+        let mut end = Cursor { offset: first.base_offset, position: start, cached_from };
         while let Some(header) = next {
             let taken = (scanner.position - start) as usize;
             if taken + header.size_bytes > limit.max_bytes && !(taken == 0 && limit.at_least_one) {

@@ -185,7 +185,6 @@ impl Store {
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
         self.check_open()?;
-        self.evict();
         let state = &mut *log.state.borrow_mut();
         state.check_available()?;
         if let Some(original) = state.producers.check(&batch, state.segments.is_empty())? {

@@ -108,7 +108,8 @@ impl Stream {
         while !bytes.is_empty() {
             if self.chunks.back().is_none_or(|chunk| chunk.buffer.room() == 0) {
                 // Chunks grow with the backlog, so that a quiet partition holds one block.
-                let wanted = bytes.len().max(self.backlog_bytes() as usize).min(MAX_CHUNK_BYTES);
+                let wanted =
+                    bytes.len().max(self.backlog_bytes() as usize / 2).min(MAX_CHUNK_BYTES);
                 self.chunks.push_back(Chunk::new(self.len, 1 << wanted.ilog2(), memory));
             }
             let buffer = &mut self.chunks.back_mut().expect("pushed above").buffer;

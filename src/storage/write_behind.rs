@@ -15,6 +15,9 @@ use crate::write_out::Work;
 
 /// A backlog that makes an efficient write, and one that a commit does not wait long behind.
 const RIPE_BYTES: u64 = 256 << 10;
+/// Once this much arrives in a tick, the processor time that each write costs matters more.
+const HEAVY_TICK_BYTES: u64 = 16 << 20;
+const RIPE_BYTES_WHEN_HEAVY: u64 = 1 << 20;
 /// Under pressure. Otherwise one at a time, so that commits do not queue behind them in the device.
 const CONCURRENT_WRITES: usize = 32;
 /// After this long without appends, a store writes what it can.
@@ -25,6 +28,8 @@ pub struct WriteBehind {
     backlogged: RefCell<BTreeMap<LogId, Rc<Log>>>,
     backlog_bytes: Cell<u64>,
     last_append_tick: Cell<u64>,
+    bytes_this_tick: Cell<u64>,
+    is_heavy: Cell<bool>,
     due: Cell<bool>,
     became_due: Signal,
     pub backlog_shrank: Signal,
@@ -33,6 +38,12 @@ pub struct WriteBehind {
 impl WriteBehind {
     pub fn backlog_bytes(&self) -> u64 {
         self.backlog_bytes.get()
+    }
+
+    fn is_ripe(&self, log: &LogState) -> bool {
+        let ripe_bytes = if self.is_heavy.get() { RIPE_BYTES_WHEN_HEAVY } else { RIPE_BYTES };
+        let wanted = log.counted_backlog_bytes >= ripe_bytes || !log.closing.is_empty();
+        wanted && !log.staging.is_bulk_under_way()
     }
 
     fn wake(&self) {
@@ -44,11 +55,13 @@ impl WriteBehind {
 impl Store {
     /// Above this backlog, acknowledgements wait, which holds producers back.
     pub(crate) fn max_backlog_bytes(&self) -> u64 {
-        self.options.memory_bytes as u64 / 2
+        self.options.memory_bytes as u64 / 4 * 3
     }
 
     fn is_under_pressure(&self) -> bool {
-        self.write_behind.backlog_bytes() > self.max_backlog_bytes() / 2
+        // Buffers have room to spare, so memory can run out before the backlog is large.
+        let quarters = if self.files.memory.is_overdrawn() { 1 } else { 3 };
+        self.write_behind.backlog_bytes() > self.max_backlog_bytes() / 4 * quarters
     }
 
     /// Call after `log`'s backlog may have changed.
@@ -68,8 +81,9 @@ impl Store {
         if bytes < counted {
             behind.backlog_shrank.raise();
         } else {
+            behind.bytes_this_tick.update(|total| total + bytes - counted);
             behind.last_append_tick.set(self.ticks.get());
-            if state.is_ripe() || self.is_under_pressure() {
+            if behind.is_ripe(state) || self.is_under_pressure() {
                 behind.wake();
             }
         }
@@ -83,8 +97,10 @@ impl Store {
     }
 
     pub(crate) fn tick_write_behind(&self) {
-        if self.write_behind.backlog_bytes() > 0 {
-            self.write_behind.wake();
+        let behind = &self.write_behind;
+        behind.is_heavy.set(behind.bytes_this_tick.take() >= HEAVY_TICK_BYTES);
+        if behind.backlog_bytes() > 0 {
+            behind.wake();
         }
     }
 
@@ -99,6 +115,7 @@ impl Store {
             let write = async |log| self.write_out_when_possible(&log, Work::Write).await;
             let at_once = if self.is_under_pressure() { CONCURRENT_WRITES } else { 1 };
             stream::iter(logs).map(Ok).try_for_each_concurrent(at_once, write).await?;
+            self.evict();
         }
     }
 
@@ -112,7 +129,7 @@ impl Store {
             false => 0,
         };
         let backlog = |log: &Rc<Log>| log.state.borrow().counted_backlog_bytes;
-        let is_ripe = |log: &Rc<Log>| log.state.borrow().is_ripe();
+        let is_ripe = |log: &Rc<Log>| behind.is_ripe(&log.state.borrow());
         let mut logs: Vec<_> = (behind.backlogged.borrow().values())
             .filter(|log| (excess > 0 || is_ripe(log)) && log.is_in_journal())
             .filter(|log| !log.state.borrow().deleted)
@@ -152,10 +169,5 @@ impl LogState {
         let streams = self.unfinished().map(|segment| &segment.batches);
         let held = streams.map(|stream| stream.backlog_bytes() + stream.pinned_bytes());
         held.sum::<u64>() + self.closing.len() as u64
-    }
-
-    fn is_ripe(&self) -> bool {
-        let wanted = self.counted_backlog_bytes >= RIPE_BYTES || !self.closing.is_empty();
-        wanted && !self.staging.is_bulk_under_way()
     }
 }

@@ -33,6 +33,9 @@ pub struct Arguments {
     /// Reply without writing, to find the generator's own limit
     #[arg(long, conflicts_with = "directory")]
     skip_write: bool,
+    /// Spin before sleeping, as Klamm does, for the lowest latency at the cost of CPU time
+    #[arg(long)]
+    spin: bool,
     /// The port on 127.0.0.1; 0 picks a free one
     #[arg(long, default_value_t = 0)]
     port: u16,
@@ -56,6 +59,9 @@ pub fn serve(arguments: Arguments) -> Result<()> {
         let (queue, streams) = unbounded();
         let (topics, report_end) = (topics.clone(), report_end.clone());
         let shard = Shard::start(format!("floor-{index}"), cpu)?;
+        if arguments.spin {
+            shard.favour_latency();
+        }
         shard.remote().post(move || {
             spawn(async move { drop(report_end.send(run_shard(path, topics, streams).await)) });
         });

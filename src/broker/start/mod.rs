@@ -49,6 +49,7 @@ impl Broker {
         let start_shard =
             |(index, &cpu)| klamm_runtime::Shard::start(format!("shard-{index}"), cpu);
         let shards: Vec<_> = cpus.iter().enumerate().map(start_shard).collect::<Result<_, _>>()?;
+        shards.iter().for_each(klamm_runtime::Shard::favour_latency);
         let remotes: Vec<_> = shards.iter().map(|shard| shard.remote().clone()).collect();
         let bound = config.listeners.iter().map(|listener| listeners::bind(&config, listener));
         let (listening, sockets): (Vec<_>, Vec<_>) = bound.collect::<Result<_, _>>()?;

@@ -91,9 +91,10 @@ fn acknowledgements_wait_for_a_slow_disk_and_need_no_tick() {
             node.disk.slow_down("topic-0");
             for count in 1..=20 {
                 node.produce(id, 40 * KIB).await.unwrap();
-                let (_, path) = &node.files_of(id, FileKind::Batches)[0];
-                let unwritten =
-                    (count * 40 * KIB).saturating_sub(node.disk.contents(path).unwrap().len());
+                let files = node.files_of(id, FileKind::Batches);
+                let written =
+                    files.first().map_or(0, |(_, path)| node.disk.contents(path).unwrap().len());
+                let unwritten = (count * 40 * KIB).saturating_sub(written);
                 assert!(unwritten <= settings.memory_bytes);
             }
         });

@@ -107,7 +107,10 @@ impl<'a> Response<'a> {
 
     pub fn add(&mut self, key: &Key, partition: FetchedPartition<Records>) {
         let Key { topic_name: name, topic_id: id, .. } = key;
-        match self.body.topics.last_mut().filter(|last| last.id == *id && last.name == *name) {
+        let by_id = self.asker.by_id;
+        let is_same =
+            |last: &&mut FetchedTopic<_>| if by_id { last.id == *id } else { last.name == *name };
+        match self.body.topics.last_mut().filter(is_same) {
             Some(last) => last.partitions.push(partition),
             None => self.body.topics.push(FetchedTopic {
                 name: name.clone(),

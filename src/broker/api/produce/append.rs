@@ -29,8 +29,7 @@ pub fn store_all(
     batches: Vec<(Place, Routed)>,
     now_ms: i64,
 ) -> impl Future<Output = Results> + use<> {
-    let staged: Vec<_> =
-        batches.into_iter().map(|(place, batch)| (place, batch.stage(shard, now_ms))).collect();
+    let staged: Vec<_> = stage_all(shard, &batches, now_ms).collect();
     async move {
         let mut results = Vec::with_capacity(staged.len());
         for (place, staged) in staged {
@@ -40,18 +39,36 @@ pub fn store_all(
     }
 }
 
+/// With many partitions an append mostly waits for memory. Those waits overlap when the lookups
+/// come first, and when no batch is freed in between, which is an atomic operation.
+pub fn stage_all(
+    shard: &Shard,
+    batches: &[(Place, Routed)],
+    now_ms: i64,
+) -> impl Iterator<Item = (Place, Result<Staged, Refused>)> {
+    if batches.len() > 1 {
+        let partitions = shard.partitions.borrow();
+        for (_, Routed { log, batch, .. }) in batches {
+            if let (Some(partition), Ok(batch)) = (partitions.get(log), batch) {
+                partition.log.prefetch(&batch.header);
+            }
+        }
+    }
+    batches.iter().map(move |(place, batch)| (*place, batch.stage(shard, now_ms)))
+}
+
 impl Routed {
     pub fn size_bytes(&self) -> usize {
         self.batch.as_ref().map_or(0, |batch| batch.header.size_bytes)
     }
 
-    pub fn stage(self, shard: &Shard, now_ms: i64) -> Result<Staged, Refused> {
+    fn stage(&self, shard: &Shard, now_ms: i64) -> Result<Staged, Refused> {
         let partition = shard.partition(self.log).map_err(refuse)?;
         let refuse_here =
             |rejection| Box::new(Refusal { rejection, log_start: log_start(&partition) });
         let ValidBatch { header, body, log_append_time } =
-            self.batch.map_err(|rejection| refuse_here(*rejection))?;
-        let appended = partition.store.append(&partition.log, header, &body, &self.policy, now_ms);
+            self.batch.as_ref().map_err(|rejection| refuse_here(Rejection::clone(rejection)))?;
+        let appended = partition.store.append(&partition.log, *header, body, &self.policy, now_ms);
         let appended = appended.map_err(|error| {
             let code = match error {
                 AppendError::OutOfOrderSequence { .. } => ErrorCode::OutOfOrderSequenceNumber,
@@ -64,7 +81,7 @@ impl Routed {
         Ok(Staged {
             partition,
             appended,
-            append_time: appended.original_timestamp.or(log_append_time),
+            append_time: appended.original_timestamp.or(*log_append_time),
         })
     }
 }

@@ -17,7 +17,7 @@ use klamm_wire::produce::{ProducePartition, ProduceRequest};
 use klamm_wire::request::RequestHead;
 use smallvec::SmallVec;
 
-use self::append::{Routed, Staged, store_all};
+use self::append::{Routed, Staged, stage_all, store_all};
 use self::response::{Place, Refused, Response, Stored, refuse};
 use super::{PendingReply, Request, text};
 use crate::connection::Disconnect;
@@ -27,6 +27,8 @@ use crate::topics::{NO_EPOCH, TopicView, is_internal};
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 /// Counts a batch as work beyond its size.
 const BATCH_OVERHEAD_BYTES: usize = 1 << 10;
+/// This shard's own batches are appended in groups, while they are still in the processor's cache.
+const OWN_STEP_BYTES: usize = 128 << 10;
 
 /// Appends the request's batches, so that the next request's come after them.
 pub async fn start(
@@ -56,7 +58,7 @@ pub async fn start(
         response.add_topic(name, topic.id, topic.partitions.len());
         for partition in topic.partitions {
             if growth.amount() > 0 && budget.is_overdrawn() {
-                appends.send_off(shard, context.now_ms);
+                appends.start(shard, context.now_ms);
                 std::mem::take(&mut appends).committed(&mut response).await;
                 growth.release();
             }
@@ -66,17 +68,20 @@ pub async fn start(
             let routed = context.route(view.as_deref().map_err(|error| *error), partition);
             let decompressed_bytes = shard.validator.borrow_mut().take_decompressed_bytes();
             client.turn.spend(sent_bytes + decompressed_bytes + BATCH_OVERHEAD_BYTES);
-            let added = routed.and_then(|routed| {
-                client.affinity.note(shard.owner(routed.log));
-                growth.grow(routed.size_bytes().saturating_sub(sent_bytes));
-                appends.add(shard, place, routed, context.now_ms)
-            });
-            if let Err(refused) = added {
-                response.fill_in(place, Err(refused));
+            match routed {
+                Ok(routed) => {
+                    client.affinity.note(shard.owner(routed.log));
+                    growth.grow(routed.size_bytes().saturating_sub(sent_bytes));
+                    appends.add(shard, place, routed);
+                }
+                Err(refused) => response.fill_in(place, Err(refused)),
+            }
+            if appends.own_bytes >= OWN_STEP_BYTES {
+                appends.start_own(shard, context.now_ms);
             }
         }
     }
-    appends.send_off(shard, context.now_ms);
+    appends.start(shard, context.now_ms);
 
     let reply = async move {
         appends.committed(&mut response).await;
@@ -96,37 +101,42 @@ type Results = Vec<(Place, Result<Stored, Refused>)>;
 /// A request's batches, from their validation to their commits.
 #[derive(Default)]
 struct Appends {
-    here: SmallVec<[(Place, Staged); 1]>,
+    own: SmallVec<[(Place, Routed); 1]>,
+    own_bytes: usize,
+    here: SmallVec<[(Place, Result<Staged, Refused>); 1]>,
     unsent: ByShard<(Place, Routed)>,
     elsewhere: Vec<LocalBoxFuture<'static, Results>>,
 }
 
 impl Appends {
-    fn add(
-        &mut self,
-        shard: &Shard,
-        place: Place,
-        routed: Routed,
-        now_ms: i64,
-    ) -> Result<(), Refused> {
-        match shard.owner(routed.log) {
-            owner if owner == shard.index => self.here.push((place, routed.stage(shard, now_ms)?)),
-            owner => self.unsent.push(owner, (place, routed)),
+    fn add(&mut self, shard: &Shard, place: Place, routed: Routed) {
+        let owner = shard.owner(routed.log);
+        if owner == shard.index {
+            self.own_bytes += routed.size_bytes();
+            self.own.push((place, routed));
+        } else {
+            self.unsent.push(owner, (place, routed));
         }
-        Ok(())
     }
 
     /// Each other shard gets its batches in one message.
-    fn send_off(&mut self, shard: &Rc<Shard>, now_ms: i64) {
+    fn start(&mut self, shard: &Rc<Shard>, now_ms: i64) {
         for (owner, batches) in std::mem::take(&mut self.unsent) {
             let call = shard.on(owner, move |shard| store_all(&shard, batches, now_ms));
             self.elsewhere.push(call.boxed_local());
         }
+        self.start_own(shard, now_ms);
+    }
+
+    fn start_own(&mut self, shard: &Shard, now_ms: i64) {
+        self.here.extend(stage_all(shard, &self.own, now_ms));
+        self.own.clear();
+        self.own_bytes = 0;
     }
 
     async fn committed(self, response: &mut Response) {
         for (place, staged) in self.here {
-            response.fill_in(place, staged.committed().await);
+            response.fill_in(place, async { staged?.committed().await }.await);
         }
         for call in self.elsewhere {
             call.await.into_iter().for_each(|(place, result)| response.fill_in(place, result));
