@@ -58,6 +58,23 @@ fn signal(process_id: u32, signal: Signal) {
     kill(Pid::from_raw(process_id as i32), signal).unwrap();
 }
 
+/// A broker that goes on when this is dropped.
+struct Frozen(u32);
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        signal(self.0, Signal::SIGCONT);
+    }
+}
+
+fn freeze(broker: &LocalBroker) -> Frozen {
+    let process_id = broker.process_id();
+    signal(process_id, Signal::SIGSTOP);
+    let state = format!("/proc/{process_id}/status");
+    wait_until(|| fs::read_to_string(&state).unwrap().contains("T (stopped)"));
+    Frozen(process_id)
+}
+
 #[track_caller]
 fn wait_until(mut condition: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
@@ -109,13 +126,10 @@ fn a_frozen_broker_shows_in_the_tail_at_its_true_size() {
         let mut thaw = None;
         let results = klamm_bench::run(&workload(&settings), &setup, |event| {
             if thaw.is_none() && matches!(event, Event::Progress(_)) {
-                let process_id = broker.process_id();
-                signal(process_id, Signal::SIGSTOP);
-                let state = format!("/proc/{process_id}/status");
-                wait_until(|| fs::read_to_string(&state).unwrap().contains("T (stopped)"));
+                let frozen = freeze(&broker);
                 thaw = Some(thread::spawn(move || {
                     sleep(Duration::from_secs(1));
-                    signal(process_id, Signal::SIGCONT);
+                    drop(frozen);
                 }));
             }
         });
@@ -198,6 +212,23 @@ fn the_maximum_rate_stops_at_the_data_limit() {
     let results = run(&setup, "throughput=-1 duration=10m data-limit=8MiB max-request-size=64KiB");
     assert_eq!((&results.ending, faults(&results)), (&Ending::DataLimit, [0; 3]));
     assert!((8 << 20..9 << 20).contains(&results.wire_bytes), "{}", results.wire_bytes);
+}
+
+#[test]
+fn the_maximum_rate_counts_what_the_warm_up_left_in_the_buffer() {
+    let (broker, setup) = start_broker(&[]);
+    let settings = "throughput=-1 warmup=1s num-records=1 records-per-request=1 max-in-flight=5";
+    let mut frozen = None;
+    let results = klamm_bench::run(&workload(settings), &setup, |event| match event {
+        Event::Phase(Phase::WarmingUp) => frozen = Some(freeze(&broker)),
+        Event::Phase(Phase::Measuring) => frozen = None,
+        _ => {}
+    });
+    // Five records wait out the warm-up in flight, and one more is made after it.
+    let results = results.unwrap();
+    let requests = (results.requests_per_second * results.seconds).round();
+    assert_eq!((results.records, requests, results.value_bytes), (6, 6.0, 6 << 10));
+    assert_eq!(results.end_to_end_us.count(), 6);
 }
 
 #[test]

@@ -205,7 +205,7 @@ impl Consumer<'_> {
         let (mut tally, mut recent) = (tally.borrow_mut(), recent.borrow_mut());
         let mut reading = assigned.reading.borrow_mut();
         let position = assigned.position.get();
-        let (is_timed, measure_from_us) = (plan.workload.consumers > 0, plan.measure_from_us());
+        let (is_timed, window) = (plan.workload.consumers > 0, plan.window());
         let producer = plan.producers_by_id.get(&header.producer_id);
         let by_batch =
             producer.map(|&producer| (producer, reading.number_of(producer, header.base_sequence)));
@@ -232,7 +232,7 @@ impl Consumer<'_> {
             if is_timed {
                 let latency_us = arrived_us.saturating_sub(stamp.due_us);
                 recent.end_to_end.record(latency_us, 1);
-                if stamp.due_us >= measure_from_us {
+                if window.holds(stamp.due_us, arrived_us) {
                     tally.end_to_end.record(latency_us, 1);
                 }
             }

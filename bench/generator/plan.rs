@@ -12,6 +12,7 @@ use klamm_wire::Offset;
 use rustc_hash::FxHashMap;
 
 use super::Values;
+use super::tally::Window;
 use crate::workload::Workload;
 
 pub const CLIENT_ID: &str = "klamm-bench";
@@ -158,10 +159,15 @@ impl Plan {
         self.epoch + Duration::from_micros(time_us)
     }
 
-    /// Records that are planned before this are the warm-up.
+    /// When the warm-up ends.
     pub fn measure_from_us(&self) -> u64 {
         let warmup_us = self.workload.warmup().as_micros() as u64;
         self.start_us.get().map_or(u64::MAX, |start_us| start_us + warmup_us)
+    }
+
+    pub fn window(&self) -> Window {
+        let counts_by_completion = self.workload.throughput.is_none();
+        Window { from_us: self.measure_from_us(), counts_by_completion }
     }
 
     /// Each topic's subscriptions, and the consumers in each.

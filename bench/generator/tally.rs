@@ -56,22 +56,30 @@ impl Recent {
     }
 }
 
+/// Tells the measurement from the warm-up.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub from_us: u64,
+    /// At the maximum rate, where the buffer that the warm-up filled takes up measured time.
+    pub counts_by_completion: bool,
+}
+
+impl Window {
+    pub fn holds(self, begun_us: u64, completed_us: u64) -> bool {
+        self.from_us <= if self.counts_by_completion { completed_us } else { begun_us }
+    }
+}
+
 impl Tally {
     /// Times every record of the batch. The three parts of its time add up to the whole.
-    pub fn acknowledge(
-        &mut self,
-        recent: &mut Recent,
-        batch: &Batch,
-        now_us: u64,
-        measure_from_us: u64,
-    ) {
+    pub fn acknowledge(&mut self, recent: &mut Recent, batch: &Batch, now_us: u64, window: Window) {
         let (sent_us, wire_bytes) = batch.sent.expect("it was in flight");
         let mut measured = 0;
         for alike in batch.records.chunk_by(|a, b| (a.due_us, a.lag_us) == (b.due_us, b.lag_us)) {
             let (due_us, lag_us, count) =
                 (alike[0].due_us, alike[0].lag_us.into(), alike.len() as u64);
             recent.produce.record(now_us - due_us, count);
-            if due_us >= measure_from_us {
+            if window.holds(due_us, now_us) {
                 self.produce.record(now_us - due_us, count);
                 self.schedule_lag.record(lag_us, count);
                 self.batch_wait.record(sent_us - due_us - lag_us, count);

@@ -30,7 +30,7 @@ pub struct Results {
     pub name: String,
     pub ending: Ending,
     pub seconds: f64,
-    /// Planned after the warm-up, and acknowledged.
+    /// Acknowledged, and planned after the warm-up; at the maximum rate, acknowledged after it.
     pub records: u64,
     pub records_per_second: f64,
     /// Of values, before compression.

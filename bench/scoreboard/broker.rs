@@ -1,5 +1,6 @@
 //! A server's process and its data directory. Both end when it is dropped.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
@@ -81,11 +82,10 @@ impl Launcher {
                 "klamm"
             }
             Program::WarmKafka | Program::FreshKafka => {
-                let jdk = self.jdk.as_ref().context("no JDK was chosen")?;
-                let path = env::var_os("PATH").unwrap_or_default();
-                let path =
-                    env::join_paths([jdk.bin.clone()].into_iter().chain(env::split_paths(&path)))?;
-                command.env("PATH", path).arg(&self.kafka_script).args(["node", "."]);
+                command
+                    .env("PATH", self.path_with_jdk()?)
+                    .arg(&self.kafka_script)
+                    .args(["node", "."]);
                 command
                     .args([port, controller_port].map(|port| port.to_string()))
                     .args(KAFKA_SETTINGS);
@@ -126,6 +126,29 @@ impl Launcher {
         }
         broker.wait_for_port()?;
         Ok(broker)
+    }
+
+    /// Gives a running Kafka this many network threads, and as many for I/O. One change can at most
+    /// double or halve them.
+    pub fn set_kafka_threads(&self, kafka: &Broker, count: usize) -> Result<()> {
+        let mut command = Command::new(&self.kafka_script);
+        command.env("PATH", self.path_with_jdk()?).env_remove("KAFKA_JVM_OPTIONS");
+        command.args(["tool", "configs", "--bootstrap-server", &kafka.address.to_string()]);
+        command.args(["--alter", "--broker", "1", "--add-config"]);
+        command.arg(format!("num.network.threads={count},num.io.threads={count}"));
+        let output = kill_with_parent(&mut command).output()?;
+        ensure!(
+            output.status.success(),
+            "cannot set Kafka's threads to {count}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        Ok(())
+    }
+
+    fn path_with_jdk(&self) -> Result<OsString> {
+        let jdk = self.jdk.as_ref().context("no JDK was chosen")?;
+        let path = env::var_os("PATH").unwrap_or_default();
+        Ok(env::join_paths([jdk.bin.clone()].into_iter().chain(env::split_paths(&path)))?)
     }
 
     /// Finishes one trial's writes and deletions, so that the next does not pay for them.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use klamm_bench::results::Finding;
 use serde::Serialize;
 
 pub const MIB: f64 = (1 << 20) as f64;
@@ -114,7 +115,7 @@ pub struct Trial {
     pub round: usize,
     pub values: Values,
     /// The generator's doubts about its own run.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Finding>,
     /// Why it gave no values: an error, or records that were lost, duplicated or reordered.
     pub failure: Option<String>,
 }

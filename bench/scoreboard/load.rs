@@ -15,7 +15,7 @@ use crate::usage::{Meter, Reading};
 #[derive(Default)]
 pub struct Measured {
     pub values: Values,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<results::Finding>,
 }
 
 pub fn workload(case: &Case, server: Server, last_word: Settings) -> Result<Workload> {
@@ -139,12 +139,12 @@ fn figures(
 }
 
 /// Without those that the method itself brings about.
-fn warnings(results: &Results) -> Vec<String> {
+fn warnings(results: &Results) -> Vec<results::Finding> {
     let is_news = |finding: &&results::Finding| {
         finding.severity == Severity::Warning
             && !matches!(finding.kind, results::Kind::SharedCpus | results::Kind::Unchecked)
     };
-    results.findings.iter().filter(is_news).map(|finding| finding.message.clone()).collect()
+    results.findings.iter().filter(is_news).cloned().collect()
 }
 
 #[cfg(test)]

@@ -1,8 +1,10 @@
 //! The figures as text: a table for the terminal and the docs, and the hardware.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
+use klamm_bench::results::Kind;
 use serde::Serialize;
 
 use crate::figures::{Metric, Server, Spread, Trial, Trials, rounded};
@@ -112,7 +114,7 @@ fn with_range(spread: Option<Spread>, unit: &str) -> String {
     if min == max { format!("{median}{unit}") } else { format!("{median}{unit} ({min}–{max})") }
 }
 
-/// Each verdict with its rows, and then the trials that failed.
+/// Each verdict with its rows, the trials that failed, and the generator's warnings.
 pub fn summary(rows: &[ScoredRow], trials: &Trials) -> String {
     let mut text = String::new();
     for verdict in std::collections::BTreeSet::from_iter(rows.iter().filter_map(|row| row.verdict))
@@ -124,6 +126,30 @@ pub fn summary(rows: &[ScoredRow], trials: &Trials) -> String {
     for trial in trials.0.iter().filter(|trial| trial.failure.is_some()) {
         let Trial { case, server, round, .. } = trial;
         let _ = writeln!(text, "- {case} failed on {} in round {round}", server.name());
+    }
+    text + &warnings(rows, trials)
+}
+
+/// A line for each case and server that had any, with the number of rounds for each kind.
+fn warnings(rows: &[ScoredRow], trials: &Trials) -> String {
+    let mut rounds = BTreeMap::<_, BTreeMap<Kind, usize>>::new();
+    for trial in &trials.0 {
+        let mut lines = rows.iter().flat_map(|row| &row.lines);
+        let series = (lines.position(|line| line.case == trial.case), trial.case, trial.server);
+        for warning in &trial.warnings {
+            *rounds.entry(series).or_default().entry(warning.kind).or_default() += 1;
+        }
+    }
+    let mut text = String::new();
+    if !rounds.is_empty() {
+        text.push_str("\nThe generator's warnings, with the number of rounds that had each:\n\n");
+    }
+    for ((_, case, server), kinds) in rounds {
+        let kinds = kinds.iter().map(|(kind, count)| {
+            format!("`{}` {count}", serde_json::json!(kind).as_str().unwrap_or_default())
+        });
+        let _ =
+            writeln!(text, "- {case} on {}: {}", server.name(), Vec::from_iter(kinds).join(", "));
     }
     text
 }
@@ -197,6 +223,18 @@ mod tests {
         assert_eq!(cells[3..8], figures);
         assert_eq!(cells[9], "met at the floor");
         assert_eq!(summary(&rows, &trials), "- **short:** ping\n");
+    }
+
+    #[test]
+    fn warnings_are_listed_by_row_and_server_with_their_rounds() {
+        use klamm_bench::results::{Finding, Severity};
+        let found = |kind| Finding { kind, severity: Severity::Warning, message: String::new() };
+        let mut trials =
+            Trials::default().with(("ping", Server::Kafka), Metric::ProduceP50Ms, &[0.1; 3]);
+        trials.0[0].warnings = vec![found(Kind::Pauses)];
+        trials.0[2].warnings = vec![found(Kind::RateMissed), found(Kind::Pauses)];
+        let text = summary(&[score(&ROWS[0], &trials)], &trials);
+        assert!(text.ends_with("\n- ping on Kafka: `rate_missed` 1, `pauses` 2\n"), "{text}");
     }
 
     #[test]

@@ -191,5 +191,5 @@ fn print_trial(trial: &Trial, elapsed_s: u64) {
         elapsed_s % 60,
         server.name()
     );
-    trial.warnings.iter().for_each(|warning| println!("{:14}{warning}", ""));
+    trial.warnings.iter().for_each(|warning| println!("{:14}{}", "", warning.message));
 }

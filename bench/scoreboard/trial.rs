@@ -63,7 +63,15 @@ impl<'a> Runner<'a> {
         let mut kafka = self.warm_kafka.take().map_or_else(|| self.warm_up_kafka(), Ok)?;
         pin_this_thread(&generator_cpus)?;
         kafka.thaw_on(&broker_cpus)?;
+        // Klamm has a shard on each CPU, so Kafka gets a thread of each kind there.
+        let has_more_threads = broker_cpus.len() > 1;
+        if has_more_threads {
+            self.launcher.set_kafka_threads(&kafka, broker_cpus.len())?;
+        }
         let measured = self.measure(case, server, &mut kafka, &generator_cpus)?;
+        if has_more_threads {
+            self.launcher.set_kafka_threads(&kafka, 1)?;
+        }
         self.put_away(&kafka)?;
         self.warm_kafka = Some(kafka);
         Ok(measured)

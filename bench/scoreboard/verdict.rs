@@ -16,7 +16,7 @@ const FLOOR_RATE_SHARE: f64 = 0.8;
 pub enum Verdict {
     Met,
     MetAtFloor,
-    /// A figure that the target needs was not measured.
+    /// A figure that the target needs was not measured in every round.
     Open,
     Short,
     Failed,
@@ -50,23 +50,26 @@ pub fn judge(line: &Line, trials: &Trials) -> Option<Verdict> {
             lead_over((line.case.name, peer), line.metric, ours, trials).map(|lead| lead >= ratio)
         }
         Target::Within(factor, case) => {
-            let other = trials.spread((case.name, Server::Klamm), line.metric);
-            other.map(|other| ours <= factor * other.median)
+            let other = whole_median((case.name, Server::Klamm), line.metric, trials);
+            other.map(|other| ours <= factor * other)
         }
         Target::Bound(bound) => Some(line.metric.lead(ours, bound) >= 1.0),
     };
+    let floor_could_decide = line.metric.floor_latency().is_some()
+        || (matches!(target, Target::Lead(..)) && line.metric.per_cpu().is_some());
+    let lacks_floor = floor_could_decide && trials.has_failed((line.case.name, Server::Floor));
     Some(match (is_met, at_floor) {
         (Some(true), _) => Verdict::Met,
         (_, Some(true)) => Verdict::MetAtFloor,
-        (Some(false), _) => Verdict::Short,
-        (None, _) => Verdict::Open,
+        (Some(false), _) if !lacks_floor => Verdict::Short,
+        _ => Verdict::Open,
     })
 }
 
 fn is_at_floor(line: &Line, trials: &Trials, ours: f64) -> Option<bool> {
     let floor = (line.case.name, Server::Floor);
     if let Some(latency) = line.metric.floor_latency() {
-        return Some(ours <= FLOOR_LATENCY_FACTOR * trials.spread(floor, latency)?.median);
+        return Some(ours <= FLOOR_LATENCY_FACTOR * whole_median(floor, latency, trials)?);
     }
     let (Some(Target::Lead(ratio, peer)), Some(per_cpu)) = (line.target, line.metric.per_cpu())
     else {
@@ -80,7 +83,12 @@ fn is_at_floor(line: &Line, trials: &Trials, ours: f64) -> Option<bool> {
 }
 
 fn lead_over(other: Series, metric: Metric, ours: f64, trials: &Trials) -> Option<f64> {
-    Some(metric.lead(ours, trials.spread(other, metric)?.median))
+    Some(metric.lead(ours, whole_median(other, metric, trials)?))
+}
+
+/// Nothing if a round failed, since the rounds that are left may not be typical.
+fn whole_median(series: Series, metric: Metric, trials: &Trials) -> Option<f64> {
+    trials.spread(series, metric).filter(|_| !trials.has_failed(series)).map(|spread| spread.median)
 }
 
 #[cfg(test)]
@@ -158,6 +166,29 @@ mod tests {
                 .with((PING.name, Klamm), metric, &[1.5]);
             let line = Line { case: &NEIGHBOUR, metric, target: Some(target) };
             assert_eq!(judge(&line, &trials), Some(verdict), "{metric:?} {ours}");
+        }
+    }
+
+    #[test]
+    fn a_failed_round_of_the_series_that_decides_leaves_the_line_not_judged() {
+        let (lead, within) = (Target::Lead(5.0, Kafka), Target::Within(2.0, &PING));
+        for (target, kafka, floor, (case, server), verdict) in [
+            (lead, 10.0, 0.1, (STEADY.name, Kafka), Open),
+            (lead, 10.0, 0.1, (STEADY.name, Floor), Met),
+            (lead, 1.0, 1.0, (STEADY.name, Floor), Open),
+            (lead, 1.0, 1.0, (STEADY.name, Kafka), MetAtFloor),
+            (Target::Floor, 1.0, 1.0, (STEADY.name, Floor), Open),
+            (within, 1.0, 0.1, (PING.name, Klamm), Open),
+        ] {
+            let mut trials = Trials::default()
+                .with((STEADY.name, Klamm), ProduceP50Ms, &[1.0; 3])
+                .with((STEADY.name, Kafka), ProduceP50Ms, &[kafka; 3])
+                .with((STEADY.name, Floor), ProduceP50Ms, &[floor; 3])
+                .with((PING.name, Klamm), ProduceP50Ms, &[1.0; 3]);
+            let failed = trials.0.iter_mut().find(|t| (t.case, t.server) == (case, server));
+            failed.unwrap().failure = Some("it timed out".into());
+            let line = Line { case: &STEADY, metric: ProduceP50Ms, target: Some(target) };
+            assert_eq!(judge(&line, &trials), Some(verdict), "{case} on {server:?}");
         }
     }
 

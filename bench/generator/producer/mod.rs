@@ -19,6 +19,7 @@ use super::link::Link;
 use super::partitioner::Partitioner;
 use super::routes::RETRY_PAUSE;
 use super::schedule::Schedule;
+use super::tally::Window;
 use super::worker::Worker;
 use crate::units;
 
@@ -44,7 +45,7 @@ struct Producer {
     /// when they can leave at once, so that their latency is the round trip.
     window_records: Option<usize>,
     timeout_us: u64,
-    measure_from_us: u64,
+    measured: Window,
     routes_generation: u64,
     needs_routing: bool,
     /// When held partitions and the delivery timeout are looked at next.
@@ -87,7 +88,7 @@ impl Producer {
                 .filter(|_| workload.throughput.is_none())
                 .map(|group| group * workload.max_in_flight),
             timeout_us: workload.timeout.as_micros() as u64,
-            measure_from_us: NEVER,
+            measured: worker.plan.window(),
             routes_generation: 0,
             needs_routing: true,
             review_us: NEVER,
@@ -106,7 +107,7 @@ impl Producer {
         }
         plan.connecting.finish_one();
         worker.changed.until(|| plan.start_us.get().is_some()).await;
-        self.measure_from_us = plan.measure_from_us();
+        self.measured = plan.window();
         let mut schedule = Schedule::new(&plan.workload, self.index, *plan.start_us.wait());
         loop {
             let turns = poll_fn(|context| self.take_turn(context, &mut schedule));

@@ -33,6 +33,8 @@ impl Producer {
             }
         })?;
         let request = self.links[broker].requests.pop_front().expect("a reply has its request");
+        worker.tally.borrow_mut().requests +=
+            u64::from(self.measured.holds(request.sent_us, now_us));
         for _ in 0..request.batch_count {
             let batches = &mut self.links[broker].batches;
             let ack = acks[batches[0].partition as usize].take();
@@ -55,7 +57,7 @@ impl Producer {
     pub(super) fn acknowledge(&mut self, batch: Batch, now_us: u64) {
         let (mut tally, mut recent) =
             (self.worker.tally.borrow_mut(), self.worker.recent.borrow_mut());
-        tally.acknowledge(&mut recent, &batch, now_us, self.measure_from_us);
+        tally.acknowledge(&mut recent, &batch, now_us, self.measured);
         self.accumulator.settle(batch);
     }
 

@@ -34,8 +34,12 @@ impl Producer {
         let is_flushed = connection.poll_flush(context)?.is_ready();
         let workload = &self.worker.plan.workload;
         if workload.acks == Acks::None && is_flushed && !link.requests.is_empty() {
-            link.requests.clear();
             let sent_us = self.worker.plan.now_us();
+            let measured = link
+                .requests
+                .drain(..)
+                .filter(|request| self.measured.holds(request.sent_us, sent_us));
+            self.worker.tally.borrow_mut().requests += measured.count() as u64;
             while let Some(batch) = self.links[broker].batches.pop_front() {
                 self.acknowledge(batch, sent_us);
             }
@@ -95,7 +99,6 @@ impl Producer {
                 *first_sent_us = sent_us.min(*first_sent_us);
             }
             requests.push_back(Request { sent_us, batch_count });
-            worker.tally.borrow_mut().requests += u64::from(now_us >= self.measure_from_us);
             let sent_bytes =
                 plan.sent_bytes.fetch_add(request_bytes as u64, Relaxed) + request_bytes as u64;
             if workload.throughput.is_none() && sent_bytes >= workload.data_limit_bytes {
