@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use humantime::DurationError;
 
 pub const MIB: f64 = (1 << 20) as f64;
 const LONGEST_TIME: Duration = Duration::from_secs(100 * 24 * 3600);
@@ -18,7 +19,10 @@ pub fn parse_size(text: &str) -> Result<u64, String> {
 pub fn parse_time(text: &str) -> Result<Duration, String> {
     match humantime::parse_duration(text) {
         Ok(time) if time <= LONGEST_TIME => Ok(time),
-        Ok(_) => Err("it must be at most 100 days".into()),
+        Ok(_) | Err(DurationError::NumberOverflow) => Err("it must be at most 100 days".into()),
+        Err(DurationError::UnknownUnit { unit, .. }) if unit.eq_ignore_ascii_case("e") => {
+            Err("a time takes no exponent, and must be at most 100 days".into())
+        }
         Err(_) => Err("write a time with its unit, such as 500us, 5ms, 10s or 2m".into()),
     }
 }
@@ -102,6 +106,10 @@ pub fn count(count: u64) -> String {
     number(count as f64)
 }
 
+pub fn records(records: u64) -> String {
+    format!("{} record{}", count(records), if records == 1 { "" } else { "s" })
+}
+
 pub fn percent(share: f64) -> String {
     format!("{:.0}%", 100.0 * share)
 }
@@ -146,6 +154,7 @@ mod tests {
             [87.0, 999.6, 12_340.0, 2e6].map(micros),
             ["87 µs", "1.00 ms", "12.3 ms", "2.00 s"]
         );
+        assert_eq!([1, 2].map(records), ["1 record", "2 records"]);
         assert_eq!([0.0, 12.54, 1_250_000.4].map(number), ["0", "12.5", "1,250,000"]);
     }
 }

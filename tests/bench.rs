@@ -268,18 +268,63 @@ fn a_broker_that_dies_leaves_the_results_so_far_and_its_errors() {
     assert_eq!((results.lost, left_behind), (None, 1));
 }
 
-/// What a relay does to the tenth Produce request.
+#[test]
+fn a_stall_that_ends_the_run_is_reported_with_its_age_and_what_was_not_sent() {
+    let (broker, setup) = start_broker(&[]);
+    let mut frozen = None;
+    let mut stalled_since = None;
+    let settings = "throughput=200 duration=10m warmup=0 buffer-memory=1";
+    let results = klamm_bench::run(&workload(settings), &setup, |event| match event {
+        Event::Progress(progress)
+            if stalled_since.is_none() && progress.records_per_second > 0.0 =>
+        {
+            frozen = Some(freeze(&broker));
+            stalled_since = Some(Instant::now());
+        }
+        Event::Progress(_) if stalled_since.is_some_and(|since| since.elapsed().as_secs() >= 1) => {
+            setup.interrupt.store(true, SeqCst)
+        }
+        Event::Phase(Phase::Checking) => frozen = None,
+        _ => {}
+    });
+    let results = results.unwrap();
+    assert!(results.unsent >= 190 && results.oldest_outstanding_us >= Some(990_000));
+    let finding = results.findings.iter().find(|finding| finding.kind == Kind::Outstanding);
+    let unsent = klamm_bench::units::count(results.unsent);
+    assert!(finding.unwrap().message.contains(&format!("{unsent} planned but unsent")));
+}
+
+#[test]
+fn a_drain_without_progress_times_out() {
+    let (_broker, setup) = start_relayed_broker(Fault::SwallowFetches);
+    let results =
+        run(&setup, "backlog=1MiB throughput=100 warmup=0 consumers=0 verify=false timeout=3s");
+    assert_eq!(
+        results.ending,
+        Ending::Failed("the backlog's consumers got no record for 3s".into())
+    );
+}
+
+#[test]
+fn a_very_quick_drain_keeps_its_result() {
+    let (_broker, setup) = start_broker(&[]);
+    let results = run(&setup, "backlog=1KiB throughput=1 warmup=100ms");
+    assert_eq!(results.backlog.unwrap().value_bytes, 1024);
+}
+
+/// What a relay does to the tenth Produce request, or to every Fetch.
 #[derive(Clone, Copy)]
 enum Fault {
     Swallow,
+    SwallowFetches,
     /// The broker gets it, and the producer loses its connection instead of the reply.
     HangUp,
 }
 
-fn run_through_relay(fault: Fault, settings: &str) -> Results {
+fn start_relayed_broker(fault: Fault) -> (LocalBroker, Setup) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let advertised = format!("advertised.listeners=PLAINTEXT://{}", listener.local_addr().unwrap());
-    let (_broker, setup) = start_broker(&[advertised]);
+    let (broker, setup) = start_broker(&[advertised]);
     let (address, produced) = (setup.bootstrap[0].clone(), Arc::new(AtomicUsize::new(0)));
     thread::spawn(move || {
         for client in listener.incoming().flatten() {
@@ -291,6 +336,11 @@ fn run_through_relay(fault: Fault, settings: &str) -> Results {
             thread::spawn(move || relay_requests(client, broker, fault, &produced));
         }
     });
+    (broker, setup)
+}
+
+fn run_through_relay(fault: Fault, settings: &str) -> Results {
+    let (_broker, setup) = start_relayed_broker(fault);
     run(
         &setup,
         &format!("num-records=50 throughput=100 records-per-request=1 max-in-flight=1 {settings}"),
@@ -308,12 +358,13 @@ fn relay_requests(
         client.read_exact(&mut length)?;
         let mut frame = vec![0; u32::from_be_bytes(length) as usize];
         client.read_exact(&mut frame)?;
-        let is_produce = RequestHead::peek_key(&frame) == Some(ApiKey::Produce as i16);
-        if is_produce && produced.fetch_add(1, SeqCst) == 9 {
-            match fault {
-                Fault::Swallow => continue,
-                Fault::HangUp => client.shutdown(Shutdown::Both)?,
-            }
+        let is = |key: ApiKey| RequestHead::peek_key(&frame) == Some(key as i16);
+        let is_tenth = is(ApiKey::Produce) && produced.fetch_add(1, SeqCst) == 9;
+        match fault {
+            Fault::Swallow if is_tenth => continue,
+            Fault::SwallowFetches if is(ApiKey::Fetch) => continue,
+            Fault::HangUp if is_tenth => client.shutdown(Shutdown::Both)?,
+            _ => {}
         }
         broker.write_all(&[&length, &frame[..]].concat())?;
     }
@@ -420,12 +471,18 @@ fn it_starts_its_own_broker_writes_every_file_and_leaves_nothing_else() {
     );
 
     let mut slower = Results::read(&path.join("a.json")).unwrap();
+    let interrupted = Results { ending: Ending::Interrupted, ..slower.clone() };
+    fs::write(path.join("i.json"), interrupted.to_json()).unwrap();
     slower.seconds *= 1e6;
     slower.timeline.clear();
     fs::write(path.join("b.json"), slower.to_json()).unwrap();
-    for (files, expected) in
-        [("a.json a.json --html c.html", 0), ("a.json b.json", 1), ("a.json a.html", 2)]
-    {
+    for (files, expected) in [
+        ("a.json a.json --html c.html", 0),
+        ("a.json b.json", 1),
+        ("a.json a.html", 2),
+        ("a.json i.json", 2),
+        ("i.json a.json", 2),
+    ] {
         let (status, printed) = finish(bench(path, &format!("compare {files}")));
         assert_eq!(status, Some(expected), "{printed}");
     }
@@ -463,6 +520,8 @@ fn bad_input_gets_its_cause() {
         ("--record-size big", "--record-size cannot be \"big\""),
         ("--workload absent.yaml", "neither a file nor one of ping"),
         ("--json absent/out.json", "cannot write \"absent/out.json\""),
+        ("--json x --html ./x", "two outputs would go to"),
+        ("--duration 1e15s", "no exponent"),
         ("--data-dir /dev/shm", "on a real disk"),
         ("--data-dir . --throughput 1000M --duration 99d", "of disk"),
         ("--data-dir . --cpus 4000", "cannot run on CPU 4000"),

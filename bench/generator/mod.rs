@@ -69,6 +69,10 @@ impl Load {
         shares.into_iter().fold(Recent::default(), Recent::merged)
     }
 
+    pub fn has_measured(&self) -> bool {
+        self.ask(|worker| worker.tally.borrow().produce.count() > 0).contains(&true)
+    }
+
     /// Stops the consumers and compares what they read with what the producers sent.
     pub fn finish(self) -> (Tally, Integrity) {
         let shares =

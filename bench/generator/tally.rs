@@ -23,6 +23,8 @@ pub struct Tally {
     pub errors: BTreeMap<String, u64>,
     pub failed: u64,
     pub unsent: u64,
+    /// The longest that a failed or unsent record had waited when it was given up.
+    pub oldest_outstanding_us: Option<u64>,
     pub had_full_buffer: bool,
     pub last_due_us: u64,
     pub last_ack_us: u64,
@@ -97,6 +99,11 @@ impl Tally {
         }
     }
 
+    pub fn give_up(&mut self, due_us: u64, now_us: u64) {
+        let age_us = now_us.saturating_sub(due_us);
+        self.oldest_outstanding_us = self.oldest_outstanding_us.max(Some(age_us));
+    }
+
     pub fn fetched(&mut self, records_were_ready: bool, took_us: u64) {
         let latency =
             if records_were_ready { &mut self.fetch_service } else { &mut self.fetch_long_poll };
@@ -120,6 +127,7 @@ impl Tally {
         }
         self.failed += other.failed;
         self.unsent += other.unsent;
+        self.oldest_outstanding_us = self.oldest_outstanding_us.max(other.oldest_outstanding_us);
         self.had_full_buffer |= other.had_full_buffer;
         self.last_due_us = self.last_due_us.max(other.last_due_us);
         self.last_ack_us = self.last_ack_us.max(other.last_ack_us);

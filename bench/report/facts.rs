@@ -82,7 +82,8 @@ fn batches(results: &Results) -> String {
         })
         .collect();
     let (records, bytes) = (number(batches.mean_records), size(batches.mean_bytes as u64));
-    format!("{records} records and {bytes} on average; {}", causes.join(", "))
+    let plural = if batches.mean_records == 1.0 { "" } else { "s" };
+    format!("{records} record{plural} and {bytes} on average; {}", causes.join(", "))
 }
 
 pub fn broker(results: &Results) -> String {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Ending, PERCENTILES, Results};
 use crate::Workload;
-use crate::units::{count, cpus, micros, number, percent};
+use crate::units::{count, cpus, micros, number, percent, records};
 
 const SATURATED_SHARE: f64 = 0.9;
 const CROWDED_SHARE: f64 = 0.1;
@@ -31,6 +31,7 @@ pub enum Kind {
     GoalMissed,
     Unchecked,
     Errors,
+    Outstanding,
     RateMissed,
     ConsumersBehind,
     GeneratorSaturated,
@@ -95,6 +96,7 @@ pub fn findings(results: &Results, workload: &Workload, trailing: Trailing) -> V
             "Not everything was read back, so loss, duplicates and order are unchecked.".into()
         })),
         (Kind::Errors, errors(results)),
+        (Kind::Outstanding, outstanding(results)),
         (Kind::RateMissed, rate_missed(results, workload, producers_are_behind)),
         (Kind::ConsumersBehind, consumers_are_behind.then(|| {
             let late = micros(1e6 * trailing.consumers_seconds);
@@ -146,11 +148,21 @@ fn errors(results: &Results) -> Option<String> {
     });
     let failed = (results.failed > 0).then(|| {
         format!(
-            "{} records were never acknowledged, and are in no histogram.",
-            count(results.failed)
+            "No acknowledgement came for {}, which the histograms leave out.",
+            records(results.failed)
         )
     });
     met.into_iter().chain(failed).reduce(|first, second| format!("{first} {second}"))
+}
+
+/// A stall that lasts to the end is in no histogram.
+fn outstanding(results: &Results) -> Option<String> {
+    let oldest_us = results.oldest_outstanding_us.filter(|_| results.ending.is_early())?;
+    let (failed, unsent) = (records(results.failed), count(results.unsent));
+    let oldest = micros(oldest_us as f64);
+    Some(format!(
+        "The run ended with {failed} unacknowledged and about {unsent} planned but unsent. The oldest had waited {oldest}, which the latencies do not show."
+    ))
 }
 
 fn rate_missed(results: &Results, workload: &Workload, is_behind: bool) -> Option<String> {
@@ -160,8 +172,8 @@ fn rate_missed(results: &Results, workload: &Workload, is_behind: bool) -> Optio
     let unsent = match results.unsent {
         0 => String::new(),
         unsent => format!(
-            " About {} planned records were never sent, and would have waited longer still.",
-            count(unsent)
+            " It never sent about {} of the plan, which would have waited longer still.",
+            records(unsent)
         ),
     };
     let (achieved, target) = (number(results.records_per_second), number(target));
@@ -238,8 +250,8 @@ fn few_samples(results: &Results) -> Option<String> {
         .into_iter()
         .find(|(quantile, ..)| !latency.has_enough_samples_for(*quantile))?;
     Some(format!(
-        "{} records are too few for {name} and beyond. A longer run gives more.",
-        count(latency.count())
+        "With {}, there are too few samples for {name} and beyond. A longer run gives more.",
+        records(latency.count())
     ))
 }
 

@@ -47,6 +47,8 @@ pub struct Results {
     pub failed: u64,
     /// Planned, and never sent.
     pub unsent: u64,
+    /// The longest that a failed or unsent record had waited when it was given up.
+    pub oldest_outstanding_us: Option<u64>,
     pub errors: BTreeMap<String, u64>,
     pub findings: Vec<Finding>,
 

@@ -10,11 +10,11 @@ use super::check::HURRY;
 use super::pauses::PauseWatch;
 use super::watch::Ticker;
 use super::{Event, Phase, Session};
-use crate::BenchError;
 use crate::generator::{Integrity, Load, Plan, Tally};
 use crate::host::{ThreadClock, ThreadTimes};
 use crate::results::{Backlog, Ending, Interval, Pauses, TICK, Timeline};
 use crate::workload::{Keys, Length, Workload};
+use crate::{BenchError, units};
 
 /// Time for every shard to hear of the start, and for each producer on it to set its timer.
 const LEAD_US: u64 = 2_000;
@@ -215,6 +215,7 @@ impl Session<'_> {
         let (times_before, before_us) = (self.shard_times(), plan.now_us());
         let mut observed = Observed::default();
         let (mut acknowledged, mut drained_bytes) = (0, 0);
+        let mut last_drained = Instant::now();
         loop {
             let is_over = plan.producing.is_over();
             if is_over || ticker.wait(plan, NEVER) {
@@ -224,6 +225,15 @@ impl Session<'_> {
                 if let Some(drain) = &drain {
                     let read = drain.load.take_recent();
                     drained_bytes += read.consumed_bytes;
+                    if read.consumed > 0 || drain.load.plan.consuming.is_over() {
+                        last_drained = Instant::now();
+                    } else if last_drained.elapsed() > workload.timeout {
+                        let timeout = units::exact_time(workload.timeout);
+                        drain
+                            .load
+                            .plan
+                            .fail(format!("the backlog's consumers got no record for {timeout}"));
+                    }
                     sample.recent.errors += read.errors;
                     done = drained_bytes as f64 / workload.backlog_bytes as f64;
                 }
@@ -237,7 +247,9 @@ impl Session<'_> {
             }
             self.stop_if_asked(load);
             if drain.as_ref().is_some_and(|drain| {
-                drain.load.plan.consuming.is_over() || drain.load.plan.failure.get().is_some()
+                // A very quick drain waits for one measured record, so that there are results.
+                (drain.load.plan.consuming.is_over() && load.has_measured())
+                    || drain.load.plan.failure.get().is_some()
             }) {
                 stop_at(plan, plan.now_us());
                 load.wake();

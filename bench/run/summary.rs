@@ -55,6 +55,7 @@ pub fn summarize(
         reordered: integrity.map(|found| found.reordered),
         failed: tally.failed,
         unsent: tally.unsent,
+        oldest_outstanding_us: tally.oldest_outstanding_us,
         errors: tally.errors,
         findings: Vec::new(),
         produce_us: tally.produce,

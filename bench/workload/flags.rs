@@ -20,7 +20,7 @@ pub struct Resolved {
     pub workload: Workload,
     /// The `bootstrap.servers` of the properties file.
     pub bootstrap: Option<String>,
-    /// What the user should know about the files.
+    /// What the user should know about the files and flags.
     pub notes: Vec<String>,
 }
 
@@ -43,6 +43,11 @@ impl Flags {
                 .map_err(|problem| BenchError::Input(format!("--{problem}")))?;
         }
         workload.check()?;
+        let has_duration = workload.length != Workload::default().length
+            || self.settings.iter().any(|(name, _)| *name == "duration");
+        if workload.backlog_bytes > 0 && has_duration {
+            notes.push("duration is ignored: a run with a backlog ends with the drain".into());
+        }
         Ok(Resolved { workload, bootstrap, notes })
     }
 }

@@ -13,11 +13,12 @@ use klamm_bench::results::{Ending, Kind};
 use klamm_bench::workload::{Flags, NAMED, Resolved};
 use klamm_bench::{BenchError, Event, LocalBroker, Phase, Results, Setup, compare, units};
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Outcome;
 
 const INTERRUPTED: u8 = 130;
-/// Apart from 1, so that a script can tell a regression from a file that cannot be read.
+/// Apart from 1, so that a script can tell a regression from a file that cannot be judged.
 const CANNOT_COMPARE: u8 = 2;
 const BAR_STEPS: u64 = 1000;
 
@@ -124,11 +125,21 @@ fn measure(Arguments { workload, placement, outputs, .. }: Arguments) -> Outcome
         signal_hook::flag::register_conditional_default(signal, interrupt.clone())?;
         signal_hook::flag::register(signal, interrupt.clone())?;
     }
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
     let (mut broker, setup) = placement.arrange(bootstrap)?;
     let setup = Setup { interrupt, ..setup };
 
     let style = ProgressStyle::with_template("{prefix:<12} {bar:24} {wide_msg}")?;
     let bar = ProgressBar::new(BAR_STEPS).with_style(style);
+    if let Some(scratch) = setup.data_directory.clone() {
+        let bar = bar.clone();
+        std::thread::spawn(move || {
+            signals.forever().next();
+            bar.suspend(|| {
+                eprintln!("note: stopping; a second signal leaves {scratch:?} for you to delete")
+            });
+        });
+    }
     let mut broker_health = Ok(());
     let outcome = klamm_bench::run(&workload, &setup, |event| {
         if let Some(broker) = &mut broker {
@@ -199,6 +210,7 @@ impl Placement {
 impl Outputs {
     /// Finds a bad path before the run instead of after it, and changes no file.
     fn check_writable(&self) -> Result<(), BenchError> {
+        let mut taken = Vec::new();
         for path in [&self.json, &self.html, &self.hgrm, &self.hlog].into_iter().flatten() {
             let is_new = path.symlink_metadata().is_err();
             OpenOptions::new()
@@ -206,9 +218,17 @@ impl Outputs {
                 .create(true)
                 .open(path)
                 .map_err(BenchError::file("write", path))?;
+            // A pipe has no canonical name.
+            let file = fs::canonicalize(path).unwrap_or_else(|_| path.clone());
             if is_new {
                 fs::remove_file(path).map_err(BenchError::file("remove", path))?;
             }
+            if taken.contains(&file) {
+                return Err(BenchError::Input(format!(
+                    "two outputs would go to {path:?}; give each its own file"
+                )));
+            }
+            taken.push(file);
         }
         Ok(())
     }
@@ -285,6 +305,13 @@ fn compare(files: &[PathBuf], tolerance: f64, page: Option<&Path>) -> Result<Exi
     print(&tables.collect::<Vec<_>>().join("\n"));
     if let Some(path) = page {
         write(path, html::comparison_page(&runs, &comparisons))?;
+    }
+    if let Some((path, _)) =
+        files.iter().zip(&all).find(|(_, run)| run.ending == Ending::Interrupted)
+    {
+        return Err(BenchError::Input(format!(
+            "{path:?} is from an interrupted run, which cannot be judged; run it to its end"
+        )));
     }
     let has_regressed = comparisons.iter().any(|comparison| comparison.has_regressed);
     Ok(u8::from(has_regressed).into())

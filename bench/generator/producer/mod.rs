@@ -275,11 +275,18 @@ impl Producer {
 
     fn stop_sending(&mut self, schedule: &Schedule) {
         let plan = &self.worker.plan;
+        let (now_us, end_us) = (plan.now_us(), plan.stop.plan_us.load(Relaxed));
+        let unsent = self.accumulator.waiting().filter(|batch| batch.sent.is_none());
+        let oldest_due_us =
+            unsent.map(|batch| batch.records[0].due_us).chain(schedule.peek(now_us, end_us)).min();
         let discarded = self.accumulator.discard_unsent();
         // At the maximum rate nothing is planned, so nothing is missed.
-        if plan.workload.throughput.is_some() {
-            let missed = discarded + schedule.left_before(plan.stop.plan_us.load(Relaxed));
-            self.worker.tally.borrow_mut().unsent += missed;
+        if plan.workload.throughput.is_some()
+            && let Some(due_us) = oldest_due_us
+        {
+            let mut tally = self.worker.tally.borrow_mut();
+            tally.unsent += discarded + schedule.left_before(end_us);
+            tally.give_up(due_us, now_us);
         }
         (self.has_stopped_sending, self.needs_routing) = (true, true);
     }
@@ -294,7 +301,9 @@ impl Producer {
             let place =
                 ledgers.partition_point(|ledger| ledger.partition < batch.partition as usize);
             ledgers[place].unacknowledged.push(batch.numbers());
-            self.worker.tally.borrow_mut().failed += batch.records.len() as u64;
+            let mut tally = self.worker.tally.borrow_mut();
+            tally.failed += batch.records.len() as u64;
+            tally.give_up(batch.records[0].due_us, self.worker.plan.now_us());
         }
         self.worker.ledgers.borrow_mut().extend(ledgers);
     }
