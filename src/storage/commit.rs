@@ -158,7 +158,7 @@ impl Store {
 
             for log in appended.drain(..) {
                 log.state.borrow_mut().finish_commit();
-                log.changed.raise();
+                log.announce_change();
             }
             for log in deleted.drain(..) {
                 log.state.borrow_mut().deleted = true;

@@ -30,6 +30,7 @@ mod store;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod watcher;
 mod write_behind;
 mod write_out;
 
@@ -42,3 +43,4 @@ pub use read::{Limit, Piece, Records};
 pub use recovery::recover;
 pub use ring_disk::RingDisk;
 pub use store::{Store, StoreOptions, TICK};
+pub use watcher::Watcher;

@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use futures::lock::Mutex;
-use klamm_runtime::{Budget, Signal, Signalled};
+use klamm_runtime::{Budget, Signal};
 use klamm_wire::Offset;
 use klamm_wire::batch::{BatchHeader, HEADER_BYTES};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,7 @@ use crate::producers::Producers;
 use crate::read::Cursor;
 use crate::segment::{FileKind, Segment, SegmentRecord};
 use crate::stream::InFile;
+use crate::watcher::{Watcher, Watchers};
 
 /// Names a log on this broker. It is never reused, not even by a re-created topic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -87,6 +89,7 @@ pub(crate) struct LogState {
     pub counted_backlog_bytes: u64,
     /// Where recent reads from disk ended, since their consumers will carry on there.
     pub read_cursors: VecDeque<Cursor>,
+    pub watchers: Watchers,
     pub has_been_read: Cell<bool>,
     pub disk_read_tick: Option<u64>,
 }
@@ -169,9 +172,14 @@ impl Log {
         Ok(Watermarks { start, end })
     }
 
-    /// Completes when [`Self::watermarks`] may give another answer.
-    pub fn changed(&self) -> Signalled<'_> {
-        self.changed.next()
+    /// Gives `token` to `watcher` once [`Self::watermarks`] may have another answer.
+    pub fn watch(&self, watcher: &Arc<Watcher>, token: usize) {
+        self.state.borrow_mut().watchers.add(watcher, token);
+    }
+
+    pub(crate) fn announce_change(&self) {
+        self.changed.raise();
+        self.state.borrow_mut().watchers.notify();
     }
 
     pub fn max_timestamp(&self) -> Option<i64> {
@@ -200,7 +208,7 @@ impl Log {
 
     pub(crate) fn refuse_all(&self, fault: StorageError) {
         self.state.borrow_mut().fault = Some(fault);
-        self.changed.raise();
+        self.announce_change();
     }
 
     pub(crate) fn take_offline(&self, damage: &StorageError) {

@@ -212,7 +212,7 @@ impl Store {
             if self.space.is_stalled() && self.is_stuck(log) {
                 return Err(self.full());
             }
-            log.changed().await;
+            log.changed.next().await;
         }
         let behind = &self.write_behind;
         let keeps_up = || behind.backlog_bytes() <= self.max_backlog_bytes();

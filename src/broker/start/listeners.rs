@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::time::{Duration, Instant};
 
 use klamm_cluster::Endpoint;
 use klamm_config::{BrokerConfig, Listener};
@@ -9,6 +10,8 @@ use klamm_runtime::host;
 use klamm_runtime::net::{ListenOptions, listen};
 
 use super::StartError;
+
+const PORT_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A listener's own address, and the one that clients are told.
 #[derive(Clone, Debug)]
@@ -26,7 +29,7 @@ pub fn bind(
         send_buffer_bytes: config.socket_send_buffer_bytes,
         receive_buffer_bytes: config.socket_receive_buffer_bytes,
     };
-    let socket = bind_host(&listener.host, listener.port, options).map_err(|cause| {
+    let socket = bind_when_free(&listener.host, listener.port, options).map_err(|cause| {
         let address = format!("{}:{}", listener.host.escape_debug(), listener.port);
         match cause.kind() {
             io::ErrorKind::AddrInUse => StartError::PortInUse { address },
@@ -40,6 +43,22 @@ pub fn bind(
         port: listener.advertised_port.unwrap_or(address.port()),
     };
     Ok((Listening { address, advertised }, socket))
+}
+
+/// io_uring lets go of a killed broker's listener only a moment after the process has ended.
+fn bind_when_free(host: &str, port: u16, options: ListenOptions) -> io::Result<TcpListener> {
+    let started = Instant::now();
+    loop {
+        match bind_host(host, port, options) {
+            Err(error)
+                if error.kind() == io::ErrorKind::AddrInUse
+                    && started.elapsed() < PORT_PATIENCE =>
+            {
+                std::thread::sleep(PORT_PATIENCE / 200);
+            }
+            result => return result,
+        }
+    }
 }
 
 fn bind_host(host: &str, port: u16, options: ListenOptions) -> io::Result<TcpListener> {

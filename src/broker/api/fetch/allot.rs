@@ -6,7 +6,7 @@ use klamm_runtime::Reservation;
 use klamm_storage::{Limit, Records, Watermarks};
 use klamm_wire::{ErrorCode, Offset};
 
-use super::survey::{Sighting, Survey};
+use super::survey::Sighting;
 use crate::partition::{Partition, error_code};
 use crate::shard::Shard;
 
@@ -19,11 +19,10 @@ const MIN_MEMORY_BYTES: usize = 64 << 10;
 /// batch even beyond the limits, so that its consumer makes progress.
 pub async fn allot(
     shard: &Rc<Shard>,
-    survey: Survey,
+    mut sightings: Vec<Result<Sighting, ErrorCode>>,
     max_bytes: usize,
     files: &mut Reservation,
 ) -> Vec<Result<Sighting, ErrorCode>> {
-    let mut sightings = survey.0;
     // Replies shrink as slow consumers use up the memory, so that nobody has to wait for it.
     let mut memory_left = (shard.memory.replies.available() / 4).max(MIN_MEMORY_BYTES);
     let mut left = max_bytes;

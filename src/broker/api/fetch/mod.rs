@@ -1,6 +1,7 @@
 //! Fetch: find the partitions, wait for enough data, share out the byte limits, and reply.
 
 mod allot;
+mod interest;
 mod response;
 mod sessions;
 mod survey;
@@ -9,16 +10,16 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::select;
+use futures::future::{Either, select};
 use klamm_runtime::Reservation;
 use klamm_runtime::time::sleep;
 use klamm_wire::messages::FetchRequest;
 use klamm_wire::request::decode;
 use klamm_wire::{ErrorCode, Offset};
 
+use self::interest::Wanted;
 use self::response::Response;
 pub use self::sessions::Sessions;
-use self::sessions::{Key, Wanted};
 use self::survey::{Probe, Survey};
 use super::{Reply, Request, check_isolation_level, check_names};
 use crate::connection::Disconnect;
@@ -57,30 +58,40 @@ pub async fn handle(
     // The frame is gone, and a long poll must not hold up other requests.
     drop(memory);
 
-    let probes = fetch.partitions.iter_mut().map(|(key, wanted)| {
-        asker
-            .probe(shard, key, wanted)
-            .inspect(|probe| client.affinity.note(shard.owner(probe.log)))
-    });
-    let mut survey = Survey::take(shard, probes).await;
     let max_bytes =
         (max_bytes.max(0) as usize).min(shard.node.config.fetch_max_bytes).min(MAX_REPLY_BYTES);
     let min_bytes = (min_bytes.max(0) as usize).min(max_bytes);
-    if max_wait_ms > 0 && !survey.is_worth_sending(min_bytes) {
-        let patience = sleep(Duration::from_millis(max_wait_ms as u64));
-        select(
-            pin!(survey.wait_for(shard, min_bytes)),
-            select(patience, pin!(socket.closed_by_peer())),
-        )
-        .await;
+    let interest = &mut fetch.partitions;
+    let mut survey = Survey::default();
+    let patience = sleep(Duration::from_millis(max_wait_ms.max(0) as u64));
+    let closed = pin!(socket.closed_by_peer());
+    let mut give_up = select(patience, closed);
+    loop {
+        let due = interest.take_due(shard.topics.borrow().metadata.version());
+        let probes = due.into_iter().map(|token| {
+            let probe = asker.probe(shard, &mut interest.wanted[token]);
+            (token, probe.inspect(|probe| client.affinity.note(shard.owner(probe.log))))
+        });
+        let probes = probes.collect();
+        survey.update(shard, &interest.watcher, probes).await;
+        if max_wait_ms <= 0 || interest.is_empty() || survey.is_worth_sending(min_bytes) {
+            break;
+        }
+        survey.let_go_of_records();
+        if let Either::Left(_) = select(&mut give_up, pin!(interest.watcher.changed())).await {
+            break;
+        }
     }
-    let mut files = shard.reply_files.overdraw(0);
-    let sightings = allot::allot(shard, survey, max_bytes, &mut files).await;
 
-    for ((key, wanted), sighting) in fetch.partitions.iter_mut().zip(sightings) {
-        let partition = response.describe(key, sighting);
-        if wanted.note_reply(&partition) || !fetch.is_incremental {
-            response.add(key, partition);
+    let mut seen: Vec<_> = survey.0.into_iter().collect();
+    seen.sort_by_key(|&(token, _)| interest.wanted[token].rank);
+    let (tokens, sightings): (Vec<_>, Vec<_>) = seen.into_iter().unzip();
+    let mut files = shard.reply_files.overdraw(0);
+    let sightings = allot::allot(shard, sightings, max_bytes, &mut files).await;
+    for (token, sighting) in tokens.into_iter().zip(sightings) {
+        let partition = response.describe(&interest.wanted[token].key, sighting);
+        if interest.note_reply(token, &partition, fetch.is_incremental) || !fetch.is_incremental {
+            response.add(&interest.wanted[token].key, partition);
         }
     }
     Ok(response.finish(sessions.finish(fetch), Some(files)))
@@ -96,15 +107,15 @@ struct Asker {
 }
 
 impl Asker {
-    fn probe(&self, shard: &Shard, key: &Key, wanted: &mut Wanted) -> Result<Probe, ErrorCode> {
-        let topics = shard.topics.borrow();
-        let topic =
-            match (topics.find(self.by_id, &key.topic_name, key.topic_id), &wanted.known_name) {
-                (Err(ErrorCode::UnknownTopicId), Some(name)) => {
-                    return topics.named(name).and(Err(ErrorCode::InconsistentTopicId));
-                }
-                (found, _) => found?,
-            };
+    fn probe(&self, shard: &Shard, wanted: &mut Wanted) -> Result<Probe, ErrorCode> {
+        let (topics, key) = (shard.topics.borrow(), &wanted.key);
+        let name = key.topic_name.as_deref().unwrap_or_default();
+        let topic = match (topics.find(self.by_id, name, key.topic_id), &wanted.known_name) {
+            (Err(ErrorCode::UnknownTopicId), Some(name)) => {
+                return topics.named(name).and(Err(ErrorCode::InconsistentTopicId));
+            }
+            (found, _) => found?,
+        };
         wanted.known_name.get_or_insert_with(|| topic.name.clone());
         let route = shard.route(topic, key.index, wanted.current_leader_epoch)?;
         // No other broker holds a copy.
@@ -120,6 +131,7 @@ impl Asker {
             offset: Offset(wanted.offset),
             last_fetched_epoch: wanted.last_fetched_epoch,
             max_bytes: max_bytes.ok_or(ErrorCode::UnknownServerError)?,
+            starts_watch: !std::mem::replace(&mut wanted.is_watched, true),
         })
     }
 }

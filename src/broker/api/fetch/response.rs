@@ -11,7 +11,7 @@ use klamm_wire::messages::fetch_response::NodeEndpoint;
 use klamm_wire::request::RequestHead;
 
 use super::Asker;
-use super::sessions::Key;
+use super::interest::Key;
 use super::survey::Sighting;
 use crate::api::{READ_COMMITTED, Reply, text};
 use crate::shard::Shard;
@@ -107,13 +107,13 @@ impl<'a> Response<'a> {
 
     pub fn add(&mut self, key: &Key, partition: FetchedPartition<Records>) {
         let Key { topic_name: name, topic_id: id, .. } = key;
-        let by_id = self.asker.by_id;
-        let is_same =
-            |last: &&mut FetchedTopic<_>| if by_id { last.id == *id } else { last.name == *name };
+        let is_same = |last: &&mut FetchedTopic<_>| {
+            last.id == *id && name.as_ref().map_or(last.name.is_empty(), |name| last.name == *name)
+        };
         match self.body.topics.last_mut().filter(is_same) {
             Some(last) => last.partitions.push(partition),
             None => self.body.topics.push(FetchedTopic {
-                name: name.clone(),
+                name: name.clone().unwrap_or_default(),
                 id: *id,
                 partitions: vec![partition],
             }),

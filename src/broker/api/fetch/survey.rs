@@ -1,12 +1,14 @@
-//! Asks each partition's shard what a fetch would get, and waits there for more.
+//! Asks the shards of a fetch's partitions what it would get.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use futures::FutureExt;
-use futures::future::{join_all, select_all};
-use klamm_storage::{Limit, LogId, Records, Watermarks};
+use futures::future::join_all;
+use klamm_storage::{Limit, LogId, Records, Watcher, Watermarks};
 use klamm_wire::{ErrorCode, Offset};
 
+use super::interest::Token;
 use crate::partition::Partition;
 use crate::shard::{ByShard, Shard};
 
@@ -17,6 +19,7 @@ pub struct Probe {
     pub offset: Offset,
     pub last_fetched_epoch: i32,
     pub max_bytes: usize,
+    pub starts_watch: bool,
 }
 
 pub struct Sighting {
@@ -30,35 +33,45 @@ pub struct Sighting {
     pub most_bytes: usize,
 }
 
-/// What each of a fetch's partitions holds, in the fetch's order.
-pub struct Survey(pub Vec<Result<Sighting, ErrorCode>>);
-
-/// A probe with its place in the survey, and the watermarks that it last found.
-type Question = (usize, Probe, Option<Watermarks>);
-type Answers = Vec<(usize, Result<Sighting, ErrorCode>)>;
+/// What was last seen of the partitions that were looked at.
+#[derive(Default)]
+pub struct Survey(pub BTreeMap<Token, Result<Sighting, ErrorCode>>);
 
 impl Survey {
-    pub async fn take(
+    pub async fn update(
+        &mut self,
         shard: &Rc<Shard>,
-        probes: impl Iterator<Item = Result<Probe, ErrorCode>>,
-    ) -> Self {
-        let mut questions = ByShard::default();
-        let placeholders = probes.enumerate().map(|(place, probe)| {
-            let probe = probe?;
-            questions.push(shard.owner(probe.log), (place, probe, None));
-            Err(ErrorCode::UnknownServerError)
+        watcher: &Arc<Watcher>,
+        probes: Vec<(Token, Result<Probe, ErrorCode>)>,
+    ) {
+        let mut by_shard = ByShard::default();
+        for (token, probe) in probes {
+            match probe {
+                Ok(probe) => by_shard.push(shard.owner(probe.log), (token, probe)),
+                Err(error) => drop(self.0.insert(token, Err(error))),
+            }
+        }
+        let calls = by_shard.into_iter().map(|(owner, probes)| {
+            let watcher = watcher.clone();
+            shard.on(owner, async move |owner| {
+                let visit = |(token, probe): (Token, Probe)| {
+                    let sighting = owner.partition(probe.log).and_then(|partition| {
+                        if probe.starts_watch {
+                            partition.log.watch(&watcher, token);
+                        }
+                        look(&partition, probe)
+                    });
+                    (token, sighting)
+                };
+                probes.into_iter().map(visit).collect::<Vec<_>>()
+            })
         });
-        let mut survey = Self(placeholders.collect());
-        let calls = questions
-            .into_iter()
-            .map(|(owner, questions)| shard.on(owner, |owner| news(owner, questions)));
-        join_all(calls).await.into_iter().for_each(|answers| survey.update(answers));
-        survey
+        self.0.extend(join_all(calls).await.into_iter().flatten());
     }
 
     pub fn is_worth_sending(&self, min_bytes: usize) -> bool {
         let mut bytes = 0_usize;
-        for sighting in &self.0 {
+        for sighting in self.0.values() {
             let Ok(Sighting { diverging: None, records, probe, .. }) = sighting else {
                 return true;
             };
@@ -68,62 +81,18 @@ impl Survey {
                 None => probe.max_bytes.max(1),
             });
         }
-        bytes >= min_bytes || self.0.is_empty()
+        bytes >= min_bytes
     }
 
-    /// Keeps the survey current until it is worth sending. Dropping this ends the shards' waits.
-    pub async fn wait_for(&mut self, shard: &Rc<Shard>, min_bytes: usize) {
-        while !self.is_worth_sending(min_bytes) {
-            let mut questions = ByShard::default();
-            for (place, seen) in self.0.iter_mut().flatten().enumerate() {
-                // A long wait must not keep the cache's memory alive. They are read again later.
-                seen.records.iter_mut().for_each(|records| records.pieces.clear());
-                questions.push(shard.owner(seen.probe.log), (place, seen.probe, Some(seen.marks)));
-            }
-            let calls = (questions.into_iter()).map(|(owner, questions)| {
-                Box::pin(shard.on(owner, |owner| news(owner, questions)))
-            });
-            let (answers, _, others) = select_all(calls).await;
-            self.update(answers);
-            others
-                .into_iter()
-                .filter_map(FutureExt::now_or_never)
-                .for_each(|answers| self.update(answers));
-        }
-    }
-
-    fn update(&mut self, answers: Answers) {
-        for (place, answer) in answers {
-            self.0[place] = answer;
-        }
+    /// A long wait must not keep the cache's memory alive. The records are read again later.
+    pub fn let_go_of_records(&mut self) {
+        let found = self.0.values_mut().flatten().filter_map(|sighting| sighting.records.as_mut());
+        found.for_each(|records| records.pieces.clear());
     }
 }
 
-/// Waits until some partitions differ from what the asker last saw, and looks at those.
-async fn news(shard: Rc<Shard>, questions: Vec<Question>) -> Answers {
-    let partitions: Vec<_> =
-        questions.iter().map(|(_, probe, _)| shard.partition(probe.log)).collect();
-    loop {
-        let changed =
-            questions.iter().zip(&partitions).filter_map(|(&(place, probe, seen), partition)| {
-                let partition = partition.as_ref().map_err(|error| *error);
-                match partition.and_then(|partition| Ok((partition, partition.watermarks()?))) {
-                    Ok((_, marks)) if seen == Some(marks) => None,
-                    found => Some((
-                        place,
-                        found.and_then(|(partition, marks)| look(partition, marks, probe)),
-                    )),
-                }
-            });
-        let answers: Answers = changed.collect();
-        if !answers.is_empty() {
-            return answers;
-        }
-        select_all(partitions.iter().flatten().map(|partition| partition.log.changed())).await;
-    }
-}
-
-fn look(partition: &Partition, marks: Watermarks, probe: Probe) -> Result<Sighting, ErrorCode> {
+fn look(partition: &Partition, probe: Probe) -> Result<Sighting, ErrorCode> {
+    let marks = partition.watermarks()?;
     if probe.offset < marks.start {
         return Err(ErrorCode::OffsetOutOfRange);
     }
