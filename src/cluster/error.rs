@@ -4,9 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use kafka_protocol::ResponseError;
+use klamm_config::format_uuid;
 use uuid::Uuid;
-
-use crate::id::id_text;
 
 pub(crate) type BoxedError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -36,8 +35,8 @@ pub enum ControllerError {
     #[error(
         "the metadata in {directory:?} belongs to cluster {}, not {}\n  \
          Use directories of one cluster only.",
-        id_text(.found),
-        id_text(.expected)
+        format_uuid(*.found),
+        format_uuid(*.expected)
     )]
     OtherCluster { directory: PathBuf, found: Uuid, expected: Uuid },
     #[error(

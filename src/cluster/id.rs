@@ -1,7 +1,6 @@
-//! Ids as Kafka makes and prints them.
+//! Ids as Kafka makes them.
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use klamm_config::format_uuid;
 use uuid::Uuid;
 
 /// A random id for a topic, a directory or a cluster.
@@ -10,14 +9,10 @@ pub fn random_id() -> Uuid {
         // Version 4 sets a bit that none of Kafka's reserved ids has.
         let id = Uuid::new_v4();
         // Command-line tools would take a leading dash for an option.
-        if !id_text(&id).starts_with('-') {
+        if !format_uuid(id).starts_with('-') {
             return id;
         }
     }
-}
-
-pub(crate) fn id_text(id: &Uuid) -> String {
-    URL_SAFE_NO_PAD.encode(id)
 }
 
 #[cfg(test)]
@@ -27,6 +22,6 @@ mod tests {
     #[test]
     fn ids_never_start_with_a_dash() {
         // One unfiltered id in 64 would.
-        assert!((0..2_000).all(|_| !id_text(&random_id()).starts_with('-')));
+        assert!((0..2_000).all(|_| !format_uuid(random_id()).starts_with('-')));
     }
 }

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use klamm_config::format_uuid;
 use uuid::Uuid;
 
 pub(crate) use create_topics::create_topics;
@@ -19,7 +20,6 @@ pub use placement::MAX_PARTITIONS_PER_BROKER;
 pub use topic_name::validate_topic_name;
 
 use crate::error::Refusal;
-use crate::id::id_text;
 use crate::metadata::{Broker, Endpoint, Metadata, Topic};
 
 /// How many producer ids one allocation hands out.
@@ -69,7 +69,7 @@ fn unknown(target: &TopicRef) -> Refusal {
         }
         TopicRef::Id(id) => Refusal::new(
             ResponseError::UnknownTopicId,
-            format!("No topic has the id {}.", id_text(id)),
+            format!("No topic has the id {}.", format_uuid(*id)),
         ),
     }
 }
