@@ -45,6 +45,13 @@ pub struct Broker {
     pub next_log_id: u64,
 }
 
+impl Broker {
+    /// Where clients of `listener` reach this broker.
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
     pub listener: String,

@@ -5,11 +5,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use klamm_runtime::Signal;
-use klamm_wire::batch::{BatchHeader, HEADER_BYTES};
+use klamm_wire::batch::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 
 use crate::error::Result;
 use crate::frame::{Change, Frame, MAX_FRAME_BYTES, Placement, journalled_part};
-use crate::index::NO_TIMESTAMP;
 use crate::journal::Commit;
 use crate::log::{Log, LogState};
 use crate::store::Store;

@@ -3,12 +3,10 @@
 use bytes::Buf;
 use klamm_runtime::Budget;
 use klamm_wire::Offset;
-use klamm_wire::batch::BatchHeader;
+use klamm_wire::batch::{BatchHeader, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
 use crate::stream::Stream;
-
-pub const NO_TIMESTAMP: i64 = -1;
 
 pub trait IndexEntry: Copy {
     const BYTES: usize;

@@ -8,14 +8,13 @@ use std::sync::Arc;
 use futures::lock::Mutex;
 use klamm_runtime::{Budget, Signal};
 use klamm_wire::Offset;
-use klamm_wire::batch::{BatchHeader, HEADER_BYTES};
+use klamm_wire::batch::{BatchHeader, HEADER_BYTES, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
 use crate::commit::Staging;
 use crate::epochs::Epochs;
 use crate::error::{Damage, Result, StorageError};
 use crate::frame::Placement;
-use crate::index::NO_TIMESTAMP;
 use crate::producers::Producers;
 use crate::read::Cursor;
 use crate::segment::{FileKind, Segment, SegmentRecord};

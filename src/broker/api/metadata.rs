@@ -70,7 +70,7 @@ pub async fn handle(request: &Request<'_>, body: MetadataRequest) -> MetadataRes
 
 fn brokers(metadata: &Metadata, listener: &str) -> Vec<MetadataResponseBroker> {
     let reachable = metadata.brokers().filter_map(|broker| {
-        let endpoint = broker.endpoints.iter().find(|endpoint| endpoint.listener == listener)?;
+        let endpoint = broker.endpoint(listener)?;
         let described = MetadataResponseBroker::default()
             .with_node_id(broker.id.into())
             .with_host(text(&endpoint.host))

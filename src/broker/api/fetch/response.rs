@@ -90,8 +90,7 @@ impl<'a> Response<'a> {
         let metadata = &self.shard.topics.borrow().metadata;
         let partition = metadata.topic_by_id(key.topic_id)?.partitions.get(key.index as usize)?;
         let leader = metadata.broker(partition.leader)?;
-        let endpoint =
-            leader.endpoints.iter().find(|endpoint| endpoint.listener == self.listener)?;
+        let endpoint = leader.endpoint(self.listener)?;
         let is_listed = self.body.node_endpoints.iter().any(|known| *known.node_id == leader.id);
         // A follower has the cluster's metadata.
         if !is_listed && !self.asker.is_follower {
